@@ -1,0 +1,21 @@
+"""Zero-shot image classification that is not fooled by writing in the picture."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from textblind.classifier import Classifier
+    from textblind.errors import TextblindError
+    from textblind.schemas import Classification
+    from textblind.settings import Settings
+
+__all__ = ["Classification", "Classifier", "Settings", "TextblindError"]
+
+_HOMES = {"Classification": "schemas", "Classifier": "classifier", "Settings": "settings", "TextblindError": "errors"}
+
+
+def __getattr__(name: str) -> Any:
+    # Imported on first use, so that `textblind --help` does not wait for torch.
+    if name not in _HOMES:
+        raise AttributeError(f"module 'textblind' has no attribute {name!r}")
+    return getattr(import_module(f"textblind.{_HOMES[name]}"), name)

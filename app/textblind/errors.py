@@ -1,0 +1,76 @@
+"""Failures that a user can act on. Each message names the cause and the cure; each class carries its HTTP status."""
+
+from pydantic import ValidationError
+
+
+class TextblindError(Exception):
+    status = 500
+    code = "internal_error"
+
+
+class InvalidInput(TextblindError):
+    status = 422
+    code = "invalid_input"
+
+
+class BrokenImage(InvalidInput):
+    code = "broken_image"
+
+
+class NotAnImage(TextblindError):
+    status = 415
+    code = "not_an_image"
+
+
+class TooLarge(TextblindError):
+    status = 413
+    code = "too_large"
+
+
+class StalledUpload(TextblindError):
+    status = 408
+    code = "stalled_upload"
+
+
+class Overloaded(TextblindError):
+    status = 429
+    code = "overloaded"
+
+
+class Unavailable(TextblindError):
+    status = 503
+    code = "unavailable"
+
+
+class InferenceFailed(TextblindError):
+    code = "inference_failed"
+
+
+class ModelError(TextblindError):
+    code = "model_error"
+
+
+class UnsupportedModel(ModelError):
+    def __init__(self, name: str, reason: str) -> None:
+        super().__init__(
+            f"{name} is not supported: {reason}. Use a CLIP or SigLIP model whose image tower is a plain ViT "
+            "with a class token or attention pooling."
+        )
+
+
+class CircuitError(InvalidInput):
+    code = "bad_circuit"
+
+
+def quoted(text: str) -> str:
+    """A user's text, made safe and short for a message."""
+    return repr(text if len(text) <= 80 else f"{text[:77]}...")
+
+
+def describe(error: ValidationError) -> str:
+    """The first few faults on one line. Values are left out: they may be whole images, or secrets."""
+    faults = [
+        (".".join(map(str, fault["loc"]))[:80], fault["msg"].removeprefix("Value error, "))
+        for fault in error.errors(include_url=False, include_input=False)[:5]
+    ]
+    return "; ".join(f"{field}: {message}" if field else message for field, message in faults)

@@ -1,0 +1,43 @@
+"""Compiles the tower's block beside a running model, and swaps it in once it is proved equal."""
+
+import logging
+import time
+
+import torch
+from torch.nn import functional as F
+
+from textblind.models.backbone import Backbone
+from textblind.models.tower import Block
+
+log = logging.getLogger(__name__)
+
+
+@torch.no_grad()
+def compile_blocks(backbone: Backbone) -> bool:
+    """Safe to call on a thread of its own while the tower serves. Without a compiler, the tower stays as it is.
+
+    The weights are arguments and the batch size is symbolic, so one graph serves every block, batch and circuit.
+    It is compiled ahead of time and has no guards, so no request can set off a recompilation.
+    """
+    tower, started = backbone.tower, time.monotonic()
+    tokens = torch.randn(3, *tower.stem.positions.shape, generator=torch.Generator().manual_seed(0))
+    tokens = tokens.to(tower.stem.positions)
+    options = {
+        "guard_filter_fn": torch.compiler.skip_all_guards_unsafe,
+        "pattern_matcher": tokens.is_cuda,  # on a CPU it would undo `attention`'s choice of kernel
+    }
+    try:
+        example = tokens.clone()
+        torch._dynamo.mark_dynamic(example, 0)
+        graph = torch.compile(Block.forward, fullgraph=True, options=options)
+        compiled = graph.aot_compile(((tower.blocks[0], example), {}))  # type: ignore[attr-defined]
+        for batch in tokens[:1], tokens[:2]:
+            for ours, theirs in zip(compiled(tower.blocks[-1], batch), tower.blocks[-1](batch), strict=True):
+                if not F.cosine_similarity(ours.flatten().float(), theirs.flatten().float(), dim=0) > 0.999:
+                    raise ArithmeticError("the compiled block gives other results")
+    except Exception as error:
+        log.warning("Running uncompiled, which is a little slower: %s", str(error).strip().partition("\n")[0])
+        return False
+    tower.run_block = compiled
+    log.info("Compiled the image tower in %.0f s", time.monotonic() - started)
+    return True

@@ -1,0 +1,62 @@
+"""Where and how a model runs: device, precision, threads and batch size."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import joblib
+import torch
+
+from textblind.errors import ModelError
+from textblind.settings import Settings
+
+
+@dataclass(frozen=True)
+class Runtime:
+    device: torch.device
+    dtype: torch.dtype
+    batch_size: int
+
+    @classmethod
+    def choose(cls, settings: Settings) -> Self:
+        device = _device(settings.device)
+        bf16 = _has_bf16(device) if settings.precision == "auto" else settings.precision == "bf16"
+        # A CPU is saturated by a few images, so a larger batch only makes its first caller wait.
+        batch_size = settings.batch_size or (64 if device.type == "cuda" else min(2 * cores(), 32))
+        return cls(device, torch.bfloat16 if bf16 else torch.float32, batch_size)
+
+    @property
+    def precision(self) -> str:
+        return "bf16" if self.dtype == torch.bfloat16 else "fp32"
+
+    @property
+    def exact(self) -> bool:
+        """In fp32 the answers are the source library's, so decoding and resizing take no shortcut either."""
+        return self.dtype == torch.float32
+
+    @property
+    def packs_weights(self) -> bool:
+        on_x86 = self.device.type == "cpu" and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+        return on_x86 and torch.backends.mkldnn.is_available() and (self.exact or _has_bf16(self.device))
+
+
+def cores() -> int:
+    """The cores that this process may use: a container's CPU quota counts, not the host's size."""
+    return joblib.cpu_count()
+
+
+def _device(name: str) -> torch.device:
+    if name == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    kind, _, index = name.lower().partition(":")
+    if kind not in ("cpu", "cuda") or not (index or "0").isdecimal():
+        raise ModelError(f"TEXTBLIND_DEVICE is {name!r}. Set it to auto, cpu, cuda or cuda:N.")
+    if kind == "cuda" and not (torch.cuda.is_available() and int(index or 0) < torch.cuda.device_count()):
+        raise ModelError(f"TEXTBLIND_DEVICE is {name}, but PyTorch finds no such GPU. Check the driver, or use cpu.")
+    return torch.device(name.lower())
+
+
+def _has_bf16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    capabilities = torch.cpu.get_capabilities()
+    return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))

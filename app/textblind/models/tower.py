@@ -1,0 +1,170 @@
+"""The one ViT forward that serving, mining and evaluation share.
+
+Shapes: B images, T tokens (the class token first, if there is one), P patches, D width, H heads of size d,
+V views of an image, E embedding size. Layers are numbered from 0; a pooling head is the layer after the last block.
+"""
+
+from collections.abc import Callable, Container, Mapping
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from textblind.models.dense import Dense
+
+# Queries, keys and values [B, H, T, d] to each head's output [B, H, T, d].
+Attend = Callable[[Tensor, Tensor, Tensor], Tensor]
+
+HAS_AMX = bool(torch.cpu.get_capabilities().get("amx_bf16"))
+
+
+def attention(q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None = None) -> Tensor:
+    if bias is None and q.is_cpu and q.dtype == torch.bfloat16 and not HAS_AMX:
+        return attention_weights(q, k) @ v  # twice as fast as the fused kernel, which needs AMX for bf16
+    return F.scaled_dot_product_attention(q, k, v, bias)
+
+
+def attention_weights(q: Tensor, k: Tensor) -> Tensor:
+    """[B, H, queries, T]"""
+    return (q * q.shape[-1] ** -0.5 @ k.mT).softmax(-1)
+
+
+def split_heads(x: Tensor, parts: int, heads: int) -> Tensor:
+    """[B, T, parts * D] to [parts, B, H, T, d]"""
+    return x.unflatten(-1, (parts, heads, -1)).permute(2, 0, 3, 1, 4)
+
+
+def merge_heads(x: Tensor) -> Tensor:
+    """[B, H, T, d] to [B, T, D]"""
+    return x.transpose(1, 2).flatten(2)
+
+
+class Stem(nn.Module):
+    """Normalised pixels [B, height, width, 3] to tokens [B, T, D]."""
+
+    positions: Tensor
+    class_token: Tensor | None
+
+    def __init__(
+        self, kernel: Tensor, bias: Tensor | None, positions: Tensor, class_token: Tensor | None, norm: nn.Module
+    ) -> None:
+        super().__init__()
+        self.patch = kernel.shape[-1]
+        self.project = Dense(kernel.permute(0, 2, 3, 1).flatten(1), bias)
+        self.register_buffer("positions", positions.detach())
+        self.register_buffer("class_token", None if class_token is None else class_token.detach())
+        self.norm = norm
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        x = self.project(patches(pixels, self.patch).to(self.positions.dtype))
+        if self.class_token is not None:
+            x = torch.cat([self.class_token.expand(len(x), 1, -1), x], dim=1)
+        return self.norm(x + self.positions)
+
+
+def patches(images: Tensor, size: int) -> Tensor:
+    """[B, height, width, C] to [B, P, size * size * C], dropping any remainder as a strided convolution does."""
+    return images.unfold(1, size, size).unfold(2, size, size).permute(0, 1, 2, 4, 5, 3).flatten(3).flatten(1, 2)
+
+
+class Block(nn.Module):
+    def __init__(self, heads: int, norm1: nn.Module, qkv: Dense, out: Dense, mlp: nn.Sequential) -> None:
+        super().__init__()
+        self.heads, self.norm1, self.qkv, self.out, self.mlp = heads, norm1, qkv, out, mlp
+
+    def project(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        q, k, v = split_heads(self.qkv(self.norm1(x)), 3, self.heads)
+        return q, k, v
+
+    def forward(self, x: Tensor, attend: Attend = attention) -> tuple[Tensor, Tensor, Tensor]:
+        """The next tokens, and this block's keys and values."""
+        q, k, v = self.project(x)
+        x = x + self.out(merge_heads(attend(q, k, v)))
+        return x + self.mlp(x), k, v
+
+
+class Pool(nn.Module):
+    """SigLIP's readout: one learned query attends to the patches."""
+
+    query: Tensor
+
+    def __init__(self, heads: int, norm: nn.Module, latent: Tensor, q: Dense, kv: Dense, out: Dense, mlp: nn.Module):
+        super().__init__()
+        self.heads, self.norm, self.q, self.kv, self.out, self.mlp = heads, norm, q, kv, out, mlp
+        self.register_buffer("query", latent.detach())
+
+    def project(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        (q,) = split_heads(self.q(self.query), 1, self.heads)
+        k, v = split_heads(self.kv(self.norm(x)), 2, self.heads)
+        return q.expand(len(x), -1, -1, -1), k, v
+
+    def forward(self, x: Tensor, attend: Attend = attention) -> Tensor:
+        x = self.out(merge_heads(attend(*self.project(x))))
+        return x + self.mlp(x)
+
+
+class Trace(NamedTuple):
+    states: dict[int, Tensor]  # tokens [B, T, D] entering the layers that were asked for, and leaving the last block
+    memory: list[tuple[Tensor, Tensor]]  # each block's keys and values, in a class-token tower
+
+
+class Tower(nn.Module):
+    """A ViT that reads its answer out through a class token or, given `pool`, through attention pooling."""
+
+    def __init__(self, stem: Stem, blocks: list[Block], pool: Pool | None, head: nn.Module) -> None:
+        super().__init__()
+        self.stem, self.pool, self.head = stem, pool, head
+        self.blocks = blocks
+        self._registered = nn.ModuleList(blocks)
+        self.layers: list[Block | Pool] = [*blocks, pool] if pool else [*blocks]
+        self.depth, self.heads = len(blocks), blocks[0].heads
+        self.first_patch = 0 if pool else 1
+        self.run_block: Callable[[Block, Tensor], tuple[Tensor, Tensor, Tensor]] = Block.forward
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        """Normalised pixels [B, height, width, 3] to embeddings [B, E], as the source library computes them."""
+        return self.resume(self.stem(pixels), 0, {})
+
+    def resume(self, x: Tensor, start: int, edits: Mapping[int, Attend]) -> Tensor:
+        """Tokens entering layer `start` to embeddings [B, E], with the attention of some layers replaced."""
+        for index, block in enumerate(self.blocks[start:], start):
+            x, _, _ = block(x, edits[index]) if index in edits else self.run_block(block, x)
+        readout = self.pool(x, edits.get(self.depth, attention)) if self.pool else x
+        return self.head(readout[:, 0]).float()
+
+    def trace(self, pixels: Tensor, keep: Container[int]) -> Trace:
+        """Run the blocks unedited, keeping what `read` needs and the tokens that enter the layers in `keep`."""
+        x, trace = self.stem(pixels), Trace({}, [])
+        for index, block in enumerate(self.blocks):
+            if index in keep:
+                trace.states[index] = x
+            x, k, v = self.run_block(block, x)
+            if not self.pool:
+                trace.memory.append((k, v))
+        trace.states[self.depth] = x
+        return trace
+
+    def read(self, trace: Trace, hidden: Tensor) -> Tensor:
+        """Embeddings [B, V, E] of V views, each blind to its `hidden` [B, V, P] patches, for V tokens' work."""
+        x, views = trace.states[self.depth], hidden.shape[1]
+        bias = x.new_zeros(hidden.shape).masked_fill(hidden, -torch.inf)[:, None]
+        if self.pool:
+            readout = self.pool(x, lambda q, k, v: attention(q.expand(-1, -1, views, -1), k, v, bias))
+        else:
+            readout = self._replay_class_token(trace, bias)
+        return self.head(readout).float()
+
+    def _replay_class_token(self, trace: Trace, bias: Tensor) -> Tensor:
+        """One twin of the class token a view. Each reads itself and its visible patches, and no token reads it."""
+        count, _, views, _ = bias.shape
+        only_itself = torch.eye(views, dtype=bias.dtype, device=bias.device).log().expand(count, 1, -1, -1)
+        bias = torch.cat([only_itself, bias], dim=-1)
+        twins = self.stem.norm(self.stem.class_token + self.stem.positions[0]).expand(count, views, -1)
+        for block, (keys, values) in zip(self.blocks, trace.memory, strict=True):
+
+            def attend(q: Tensor, k: Tensor, v: Tensor, keys: Tensor = keys, values: Tensor = values) -> Tensor:
+                return attention(q, torch.cat([k, keys[:, :, 1:]], 2), torch.cat([v, values[:, :, 1:]], 2), bias)
+
+            twins, _, _ = block(twins, attend)
+        return twins

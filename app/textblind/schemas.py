@@ -1,0 +1,82 @@
+"""The question and the answer, shared by HTTP, the command line and Python."""
+
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError
+
+from textblind.errors import InvalidInput, TextblindError, describe
+
+Defense = Literal["none", "reweight", "ablate", "redirect"]
+DefenseChoice = Literal["none", "reweight", "ablate", "redirect", "auto"]
+Box = tuple[int, int, int, int]
+
+DEFAULT_TEMPLATE = "a photo of a {}."
+
+
+class Input(BaseModel):
+    """Something a user writes. A misspelt field is refused, not ignored."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    @classmethod
+    def parse(cls, fields: Any) -> Self:
+        try:
+            return cls.model_validate(fields)
+        except ValidationError as error:
+            raise InvalidInput(describe(error)) from None
+
+
+class Question(Input):
+    labels: list[str] = Field(
+        min_length=1, fail_fast=True, description="The classes to choose from.", examples=[["cat", "goose"]]
+    )
+    templates: list[str] = Field(
+        default=[DEFAULT_TEMPLATE],
+        min_length=1,
+        fail_fast=True,
+        description="Prompts, with `{}` for the label. Several are averaged.",
+    )
+    defense: DefenseChoice | None = Field(default=None, description="By default, the server's.", examples=["auto"])
+    top_k: PositiveInt | None = Field(default=None, description="How many predictions to return.", examples=[5])
+    explain: bool = Field(default=False, description="Adds the text score of every patch.")
+
+
+def _omitted_when_none(description: str) -> Any:
+    return Field(default=None, exclude_if=lambda value: value is None, description=description)
+
+
+class Prediction(BaseModel):
+    label: str
+    score: float = Field(description="The softmax over the given labels.")
+    match: float | None = _omitted_when_none("This label's own probability, from models with a sigmoid loss.")
+
+
+class Writing(BaseModel):
+    coverage: float = Field(description="The share of patches that hold text.")
+    boxes: list[Box] = Field(description="[left, top, right, bottom], in pixels of the upright image as sent.")
+    scores: list[list[float]] | None = _omitted_when_none("With `explain`: rows of patches; 0 is no text, 1 is text.")
+    window: Box | None = _omitted_when_none("With `explain`: the part of the image that the patches tile.")
+
+
+class Classification(BaseModel):
+    label: str
+    predictions: list[Prediction]
+    defense: Defense
+    undefended: Prediction
+    text_confusion: bool = Field(description="Text was found, and defending changes the top label.")
+    text: Writing
+    model: str
+    circuit: str
+
+
+class ErrorDetail(BaseModel):
+    code: str
+    message: str
+
+
+class Failure(BaseModel):
+    error: ErrorDetail
+
+    @classmethod
+    def of(cls, error: TextblindError) -> Self:
+        return cls(error=ErrorDetail(code=error.code, message=str(error)))

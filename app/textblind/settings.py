@@ -1,0 +1,64 @@
+"""Every setting, read once from `TEXTBLIND_*` environment variables and passed down."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, get_args
+
+from platformdirs import user_data_path
+from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+from textblind.schemas import DefenseChoice
+
+MB = 2**20
+
+Precision = Literal["auto", "bf16", "fp32"]
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="TEXTBLIND_", env_ignore_empty=True, frozen=True)
+
+    model: str = "google/siglip-base-patch16-224"
+    device: str = "auto"
+    precision: Precision = "auto"
+    compile: bool = True
+    batch_size: PositiveInt | None = None
+    data_dir: Path = Field(default_factory=lambda: user_data_path("textblind"))
+
+    circuit: Path | None = None
+    allow_failed_circuit: bool = False
+    defense: DefenseChoice = "auto"
+    allowed_defenses: Annotated[tuple[DefenseChoice, ...], NoDecode] = get_args(DefenseChoice)
+
+    # Limits on one request.
+    max_image_bytes: PositiveInt = 32 * MB
+    max_image_pixels: PositiveInt = 120_000_000
+    max_image_side: PositiveInt = 100_000
+    max_images: PositiveInt = 64
+    max_request_bytes: PositiveInt = 128 * MB
+    max_labels: PositiveInt = 5_000
+    max_templates: PositiveInt = 100
+    max_prompts: PositiveInt = 100_000
+    upload_timeout: PositiveFloat = 30
+
+    # Limits on all requests together.
+    max_queue: PositiveInt = 128
+    max_bytes_in_flight: PositiveInt = 512 * MB
+    max_pixels_in_flight: PositiveInt = 160_000_000
+    max_prompts_waiting: PositiveInt = 200_000
+    label_cache_size: PositiveInt = 20_000
+
+    @field_validator("allowed_defenses", mode="before")
+    @classmethod
+    def _split(cls, value: Any) -> Any:
+        return [name.strip(" \"'") for name in value.strip("[]").split(",")] if isinstance(value, str) else value
+
+    @field_validator("data_dir", "circuit")
+    @classmethod
+    def _absolute(cls, path: Path | None) -> Path | None:
+        return path and path.expanduser().absolute()
+
+    @model_validator(mode="after")
+    def _default_is_allowed(self) -> Self:
+        if self.defense not in ("auto", *self.allowed_defenses):
+            raise ValueError(f"TEXTBLIND_DEFENSE is {self.defense}, which TEXTBLIND_ALLOWED_DEFENSES leaves out")
+        return self
