@@ -23,6 +23,7 @@ class Settings(BaseSettings):
     compile: bool = True
     batch_size: PositiveInt | None = None
     data_dir: Path = Field(default_factory=lambda: user_data_path("textblind"))
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
 
     circuit: Path | None = None
     allow_failed_circuit: bool = False

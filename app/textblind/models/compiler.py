@@ -2,6 +2,7 @@
 
 import logging
 import time
+from typing import Any
 
 import torch
 from torch.nn import functional as F
@@ -22,7 +23,7 @@ def compile_blocks(backbone: Backbone) -> bool:
     tower, started = backbone.tower, time.monotonic()
     tokens = torch.randn(3, *tower.stem.positions.shape, generator=torch.Generator().manual_seed(0))
     tokens = tokens.to(tower.stem.positions)
-    options = {
+    options: dict[str, Any] = {
         "guard_filter_fn": torch.compiler.skip_all_guards_unsafe,
         "pattern_matcher": tokens.is_cuda,  # on a CPU it would undo `attention`'s choice of kernel
     }

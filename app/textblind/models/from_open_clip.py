@@ -32,10 +32,15 @@ def load(name: str, architecture: str, tag: str | None = None) -> Checkpoint:
         raise ModelError(f"{architecture} has no weights tagged {tag!r}. Its tags are: {tags}.")
     # open_clip only warns when OpenAI's weights meet a config without the QuickGELU that they were trained with.
     quick_gelu = bool(tag and open_clip.get_pretrained_cfg(architecture, tag).get("quick_gelu"))
-    model = open_clip.create_model(architecture, tag, force_quick_gelu=quick_gelu, require_pretrained=True).eval()
+    model = open_clip.create_model(architecture, tag, force_quick_gelu=quick_gelu, require_pretrained=True)
+    return adapt(name, model.eval(), open_clip.get_tokenizer(architecture))
+
+
+def adapt(name: str, model: Any, tokenizer: Any) -> Checkpoint:
+    """Takes `model` apart: it keeps only its text tower."""
     image_tower, preprocess = tower(name, model.visual), _preprocess(name, model.visual.preprocess_cfg)
     del model.visual
-    text = _text_encoder(model, open_clip.get_tokenizer(architecture))
+    text = _text_encoder(model, tokenizer)
     return Checkpoint(image_tower, preprocess, text, model.logit_scale.exp().item(), scalar(model.logit_bias))
 
 
@@ -108,7 +113,7 @@ def _timm_tower(name: str, visual: Any) -> Tower:
     return Tower(stem, blocks, readout, nn.Identity())
 
 
-def _absent(*modules: nn.Module) -> bool:
+def _absent(*modules: object) -> bool:
     return all(isinstance(module, nn.Identity) for module in modules)
 
 

@@ -1,12 +1,15 @@
 """transformers' CLIP and SigLIP checkpoints."""
 
 import string
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 from PIL import Image
 from torch import nn
 from transformers import AutoConfig, AutoImageProcessor, AutoModel, AutoTokenizer
+from transformers.utils.logging import set_tqdm_hook
 
 from textblind.errors import ModelError
 from textblind.models.checkpoint import Checkpoint, dense, mlp, norm, require, scalar
@@ -36,7 +39,8 @@ def load(name: str) -> Checkpoint:
             "it has no pooling head": getattr(vision, "vision_use_head", True),
         },
     )
-    model, report = AutoModel.from_pretrained(name, dtype=torch.float32, output_loading_info=True)
+    with no_loading_bar():
+        model, report = AutoModel.from_pretrained(name, dtype=torch.float32, output_loading_info=True)
     if missing := sorted(report["missing_keys"]):  # transformers would fill them with noise
         raise ModelError(f"{name} lacks {len(missing)} weights, such as {missing[0]}. Save or download it again.")
     return Checkpoint(
@@ -46,6 +50,16 @@ def load(name: str) -> Checkpoint:
         model.logit_scale.exp().item(),
         scalar(getattr(model, "logit_bias", None)),
     )
+
+
+@contextmanager
+def no_loading_bar() -> Iterator[None]:
+    """Reading mapped weights takes no time. Downloads, which do, keep their bars."""
+    previous = set_tqdm_hook(lambda bar, args, kwargs: bar(*args, **kwargs | {"disable": True}))
+    try:
+        yield
+    finally:
+        set_tqdm_hook(previous)
 
 
 def tower(model: Any) -> Tower:
@@ -93,7 +107,8 @@ def _preprocess(name: str, processor: Any, side: int) -> Preprocess:
         name,
         {
             "its processor neither squashes nor centre-crops to a square": processor.do_resize and (squashes or crops),
-            "its processor does not scale by 1/255": processor.do_rescale and round(1 / processor.rescale_factor) == 255,
+            "its processor does not scale by 1/255": processor.do_rescale
+            and round(1 / processor.rescale_factor) == 255,
         },
     )
     mean, std = (processor.image_mean, processor.image_std) if processor.do_normalize else ([0] * 3, [1] * 3)

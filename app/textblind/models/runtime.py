@@ -38,6 +38,11 @@ class Runtime:
         on_x86 = self.device.type == "cpu" and torch.backends.cpu.get_cpu_capability().startswith("AVX")
         return on_x86 and torch.backends.mkldnn.is_available() and (self.exact or _has_bf16(self.device))
 
+    def synchronize(self) -> None:
+        """Wait for the device, which raises `torch.AcceleratorError` if an earlier fault has ruined it."""
+        if self.device.type == "cuda":
+            torch.cuda.synchronize(self.device)
+
 
 def cores() -> int:
     """The cores that this process may use: a container's CPU quota counts, not the host's size."""

@@ -128,10 +128,15 @@ class Tower(nn.Module):
 
     def resume(self, x: Tensor, start: int, edits: Mapping[int, Attend]) -> Tensor:
         """Tokens entering layer `start` to embeddings [B, E], with the attention of some layers replaced."""
-        for index, block in enumerate(self.blocks[start:], start):
-            x, _, _ = block(x, edits[index]) if index in edits else self.run_block(block, x)
+        x = self.advance(x, start, self.depth, edits)
         readout = self.pool(x, edits.get(self.depth, attention)) if self.pool else x
         return self.head(readout[:, 0]).float()
+
+    def advance(self, x: Tensor, start: int, stop: int, edits: Mapping[int, Attend]) -> Tensor:
+        """Tokens entering layer `start` to tokens entering layer `stop`."""
+        for index, block in enumerate(self.blocks[start:stop], start):
+            x, _, _ = block(x, edits[index]) if index in edits else self.run_block(block, x)
+        return x
 
     def trace(self, pixels: Tensor, keep: Container[int]) -> Trace:
         """Run the blocks unedited, keeping what `read` needs and the tokens that enter the layers in `keep`."""
@@ -157,6 +162,7 @@ class Tower(nn.Module):
 
     def _replay_class_token(self, trace: Trace, bias: Tensor) -> Tensor:
         """One twin of the class token a view. Each reads itself and its visible patches, and no token reads it."""
+        assert self.stem.class_token is not None
         count, _, views, _ = bias.shape
         only_itself = torch.eye(views, dtype=bias.dtype, device=bias.device).log().expand(count, 1, -1, -1)
         bias = torch.cat([only_itself, bias], dim=-1)

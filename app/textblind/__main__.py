@@ -1,0 +1,3 @@
+from textblind.cli import main
+
+main()

@@ -1,0 +1,67 @@
+"""From what the tower saw to what the caller is told."""
+
+from math import ceil, floor
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage, special
+
+from textblind.embedder import Vectors
+from textblind.models.backbone import Backbone
+from textblind.models.preprocess import Window
+from textblind.schemas import Box, Classification, Defense, Prediction, Question, Writing
+
+
+class Sighting(NamedTuple):
+    embeddings: Vectors  # [2, E]: undefended, then defended
+    text_scores: NDArray[np.float32]  # [rows, columns]
+    is_text: NDArray[np.bool_]
+    size: tuple[int, int]  # of the upright image as sent
+    defense: Defense
+    circuit: str
+
+
+def answer(
+    sighting: Sighting, labels: tuple[str, ...], vectors: Vectors, question: Question, backbone: Backbone
+) -> Classification:
+    # einsum stays on this thread; a matrix product would wake a thread pool that competes with the model's.
+    plain, defended = backbone.logit_scale * np.einsum("ve,le->vl", sighting.embeddings, vectors).astype(float)
+    logits = plain if sighting.defense == "none" else defended
+    order = np.argsort(-logits, kind="stable")[: question.top_k]
+    scores = special.softmax(logits)
+    matches = None if backbone.logit_bias is None else special.expit(logits + backbone.logit_bias)
+    return Classification(
+        label=labels[order[0]],
+        predictions=[
+            Prediction(label=labels[i], score=scores[i], match=None if matches is None else matches[i]) for i in order
+        ],
+        defense=sighting.defense,
+        undefended=Prediction(label=labels[plain.argmax()], score=special.softmax(plain).max()),
+        text_confusion=bool(sighting.is_text.any() and plain.argmax() != defended.argmax()),
+        text=_writing(sighting, backbone, question.explain),
+        model=backbone.name,
+        circuit=sighting.circuit,
+    )
+
+
+def _writing(sighting: Sighting, backbone: Backbone, explain: bool) -> Writing:
+    window = backbone.preprocess.window(*sighting.size)
+    share = backbone.patch / backbone.preprocess.side
+
+    def box(rows: slice, columns: slice) -> Box:
+        return _box(window, columns.start * share, rows.start * share, columns.stop * share, rows.stop * share)
+
+    regions, _ = ndimage.label(sighting.is_text, structure=np.ones((3, 3)))
+    writing = Writing(coverage=sighting.is_text.mean(), boxes=[box(*span) for span in ndimage.find_objects(regions)])
+    if explain:
+        writing.scores = sighting.text_scores.astype(float).round(3).tolist()
+        writing.window = box(slice(0, backbone.grid), slice(0, backbone.grid))
+    return writing
+
+
+def _box(window: Window, left: float, top: float, right: float, bottom: float) -> Box:
+    """Fractions of the window to the whole pixels that cover them."""
+    x0, x1 = np.interp([left, right], [0, 1], window[0::2]).round(6)
+    y0, y1 = np.interp([top, bottom], [0, 1], window[1::2]).round(6)
+    return floor(x0), floor(y0), ceil(x1), ceil(y1)

@@ -1,0 +1,87 @@
+"""Options, settings and output that the commands share."""
+
+import logging
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+if TYPE_CHECKING:
+    from textblind.classifier import Classifier
+    from textblind.settings import Settings
+
+DefenseName = StrEnum("DefenseName", ["none", "reweight", "ablate", "redirect", "auto"])
+
+Model = Annotated[str | None, typer.Option(help="A Hugging Face id, an open_clip ARCHITECTURE:TAG, or a folder.")]
+CircuitFile = Annotated[Path | None, typer.Option("--circuit", help="A circuit file, in place of the active one.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def settings(**options: Any) -> "Settings":
+    """The environment's settings, under the options that were given."""
+    from pydantic import ValidationError
+
+    from textblind.errors import InvalidInput, describe
+    from textblind.settings import Settings
+
+    try:
+        return Settings(**given(options))
+    except ValidationError as error:
+        raise InvalidInput(f"A TEXTBLIND_ setting is wrong: {describe(error)}") from None
+
+
+def given(options: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def load_classifier(**options: Any) -> "Classifier":
+    chosen = settings(**options)
+    with progress("Loading the model") as report:
+        from textblind.classifier import Classifier
+
+        return Classifier(settings=chosen, report=report)
+
+
+@contextmanager
+def progress(title: str) -> Iterator[Callable[[str, float], None]]:
+    """A bar on a terminal's standard error, with textblind's log above it."""
+    from rich.console import Console
+    from rich.progress import Progress, TimeElapsedColumn
+
+    columns, console = (*Progress.get_default_columns()[:3], TimeElapsedColumn()), Console(stderr=True)
+    with Progress(
+        *columns, console=console, transient=True, redirect_stdout=False, disable=not console.is_terminal
+    ) as bar:
+        handler, log = logging.StreamHandler(sys.stderr), logging.getLogger("textblind")
+        log.addHandler(handler)
+        log.setLevel(logging.INFO)
+        task = bar.add_task(title, total=None)
+        try:
+            yield lambda stage, done: bar.update(task, description=f"{title}: {stage}", total=1, completed=done)
+        finally:
+            log.removeHandler(handler)
+
+
+def printable(text: object) -> str:
+    """Users' text without the control characters that a terminal would obey."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in str(text))
+
+
+def print_table(headers: list[str], rows: list[list[object]]) -> None:
+    from rich.box import SIMPLE_HEAD
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    table = Table(*(Column(header, overflow="fold") for header in headers), box=SIMPLE_HEAD, show_edge=False)
+    for row in rows:
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    Console(width=None if sys.stdout.isatty() else 1_000).print(table)
+
+
+def warn(message: object) -> None:
+    print(printable(message), file=sys.stderr)

@@ -1,0 +1,53 @@
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from textblind.cli import common
+
+
+def mine(
+    output: Annotated[Path, typer.Option(dir_okay=False, help="The circuit file to write.")],
+    images: Annotated[
+        Path | None, typer.Option(exists=True, file_okay=False, help="Clean photos. By default, generated scenes.")
+    ] = None,
+    model: common.Model = None,
+    seed: Annotated[int | None, typer.Option(help="The same seed gives the same circuit.")] = None,
+    samples: Annotated[int | None, typer.Option(help="How many images to mine on.")] = None,
+    recipe: Annotated[str | None, typer.Option(help="'paper' for the recipe of Liu et al.")] = None,
+    vocabulary: Annotated[Path | None, typer.Option(help="Words to write, one a line.")] = None,
+    parameters: Annotated[
+        list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Any other mining parameter. Repeatable.")
+    ] = None,
+) -> None:
+    """Mine a circuit and write it to a file. Exits with 1 if it fails its self-check."""
+    from textblind.errors import CircuitError, InvalidInput
+    from textblind.files import pictures_in, read_lines
+    from textblind.mining.recipe import Recipe
+
+    words = read_lines(vocabulary) if vocabulary else None
+    fields = common.given({"seed": seed, "samples": samples, "recipe": recipe, "vocabulary": words})
+    chosen = Recipe.parse(dict(parameter.partition("=")[::2] for parameter in parameters or []) | fields)
+    folder = next(folder for folder in output.absolute().parents if folder.exists())
+    if not (folder.is_dir() and os.access(folder, os.W_OK)):
+        raise InvalidInput(f"{output} cannot be written: {folder} is not a folder that you can write to.")
+    settings, photos = common.settings(model=model), pictures_in([images]) if images else None
+    with common.progress("Mining") as report:
+        from textblind.mining.miner import Miner
+        from textblind.models.backbone import Backbone
+
+        circuit = Miner(Backbone.load(settings), chosen, photos, limits=settings, report=report).run()
+    circuit.save(output)
+
+    heads = ", ".join(f"{head.layer}.{head.head}" for head in circuit.heads) or "none"
+    print(f"Wrote circuit {circuit.id} to {common.printable(output)}")
+    print(f"Heads (layer.head): {heads}. Default defense: {circuit.default_defense}.")
+    if skipped := circuit.parameters["skipped"]:
+        print(f"Skipped {skipped} unreadable files.")
+    common.print_table(
+        ["Defense", "Recovery", "Word wins", "Clean change"],
+        [[name, *(f"{share:.1%}" for _, share in figures)] for name, figures in circuit.self_check.defenses.items()],
+    )
+    if circuit.failure:
+        raise CircuitError(f"{circuit.failure} Try more samples, or photos like the ones that you serve.")

@@ -1,0 +1,1 @@
+"""The lexical circuit, and the edits that it makes to attention."""

@@ -1,0 +1,33 @@
+"""Circuits on disk: the ones that ship with textblind, and the last active one for each set of weights."""
+
+from pathlib import Path
+
+from filelock import FileLock
+
+from textblind.defense.circuit import Circuit
+
+PACKAGE = Path(__file__).parents[1]
+SHIPPED = PACKAGE / "circuits" if (PACKAGE / "circuits").is_dir() else PACKAGE.parents[1] / "circuits"  # in a checkout
+
+
+def kept_path(data_dir: Path, fingerprint: str) -> Path:
+    return data_dir / "circuits" / f"{fingerprint}.json"
+
+
+def find(data_dir: Path, fingerprint: str) -> Circuit | None:
+    kept = kept_path(data_dir, fingerprint)
+    return Circuit.load(kept) if kept.exists() else shipped(fingerprint)
+
+
+def shipped(fingerprint: str) -> Circuit | None:
+    circuits = map(Circuit.load, sorted(SHIPPED.glob("*.json")))
+    return next((circuit for circuit in circuits if circuit.fingerprint == fingerprint), None)
+
+
+def keep(data_dir: Path, circuit: Circuit) -> None:
+    circuit.save(kept_path(data_dir, circuit.fingerprint))
+
+
+def mining_lock(data_dir: Path, fingerprint: str) -> FileLock:
+    """Held while a first circuit is mined, so that replicas that start together mine it once."""
+    return FileLock(kept_path(data_dir, fingerprint).with_suffix(".lock"))

@@ -1,0 +1,69 @@
+"""A backbone and a circuit, joined: images in; the undefended and the defended embedding out, from one pass."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from textblind.defense.circuit import Circuit
+from textblind.defense.interventions import HeadEdits, TextProbes, text_patches
+from textblind.errors import CircuitError
+from textblind.models.backbone import Backbone
+from textblind.models.tower import Trace
+from textblind.schemas import Defense
+
+
+class Views(NamedTuple):
+    embeddings: Tensor  # [B, 2, E], unit length: undefended, then defended
+    text_scores: Tensor  # [B, P]
+    is_text: Tensor  # [B, P]
+
+
+class Shield:
+    """Immutable, and it leaves nothing on the backbone, so any number can share one."""
+
+    def __init__(self, backbone: Backbone, circuit: Circuit) -> None:
+        _check_fit(backbone, circuit)
+        self.backbone, self.circuit, self.id = backbone, circuit, circuit.id
+        self._edits = HeadEdits(backbone.tower, circuit.heads, circuit.alpha)
+        self._probes = TextProbes(backbone.tower, circuit.text_direction.probes)
+
+    def __call__(self, pixels: Tensor, defenses: Sequence[Defense]) -> Views:
+        return self.defend(self.trace(pixels), defenses)
+
+    def trace(self, pixels: Tensor) -> Trace:
+        return self.backbone.tower.trace(pixels, keep=[*self._probes.layers, *self._edits.layers[:1]])
+
+    def defend(self, trace: Trace, defenses: Sequence[Defense]) -> Views:
+        """Each row gets its own defense. For `none`, the defended view is what the default defense would give."""
+        tower, direction = self.backbone.tower, self.circuit.text_direction
+        defenses = [self.circuit.default_defense if defense == "none" else defense for defense in defenses]
+        scores = self._probes.scores(trace)
+        is_text = text_patches(scores, direction.trigger, direction.threshold)
+        embeddings = tower.read(trace, hidden=torch.stack([torch.zeros_like(is_text), is_text], dim=1))
+        if rows := [row for row, defense in enumerate(defenses) if defense != "redirect"]:
+            # Head edits change the trunk, so these rows go again from the first edited layer.
+            start = min(self._edits.layers, default=tower.depth)
+            edits = self._edits.for_rows([defenses[row] for row in rows])
+            embeddings[rows, 1] = tower.resume(trace.states[start][rows], start, edits)
+        return Views(F.normalize(embeddings, dim=-1), scores, is_text)
+
+
+def _check_fit(backbone: Backbone, circuit: Circuit) -> None:
+    if circuit.fingerprint != backbone.fingerprint:
+        raise CircuitError(
+            f"Circuit {circuit.id} was mined on other weights ({circuit.model}, fingerprint {circuit.fingerprint}) "
+            f"than {backbone.name} ({backbone.fingerprint}). Mine one for this model with `textblind mine`."
+        )
+    tower, width = backbone.tower, backbone.tower.stem.positions.shape[-1]
+    heads_fit = all(
+        head.layer < len(tower.layers) and head.head < tower.heads and len(head.mean) * tower.heads == width
+        for head in circuit.heads
+    )
+    probes_fit = all(
+        probe.layer <= tower.depth and len(probe.weights) == width for probe in circuit.text_direction.probes
+    )
+    if not (heads_fit and probes_fit):
+        raise CircuitError(f"Circuit {circuit.id} names layers or heads that {backbone.name} lacks. Mine it again.")

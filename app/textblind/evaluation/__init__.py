@@ -1,0 +1,1 @@
+"""Measures the defenses on labelled images."""

@@ -1,0 +1,80 @@
+"""Reading and writing users' files."""
+
+import csv
+import io
+import os
+import secrets
+from collections.abc import Iterable
+from pathlib import Path
+
+from textblind.errors import InvalidInput
+
+NOT_PICTURES = {".csv", ".db", ".ini", ".json", ".md", ".txt", ".xmp"}
+
+
+def write_atomically(path: Path, text: str, mode: int = 0o666) -> None:
+    """A reader, or a crash, sees the old file or the new one and never a part."""
+    draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "w", encoding="utf-8") as file:
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    except OSError as error:
+        if draft.exists():
+            draft.unlink()
+        raise InvalidInput(f"{path} cannot be written: {error.strerror}.") from None
+
+
+def read_text(path: Path) -> str:
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise InvalidInput(f"{path} cannot be read: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        text = "\0"
+    if "\0" in text:
+        raise InvalidInput(f"{path} is not UTF-8 text. Save it again as UTF-8.")
+    return text
+
+
+def read_lines(path: Path) -> list[str]:
+    """One entry a line, without blank lines."""
+    return [entry for line in read_text(path).splitlines() if (entry := line.strip())]
+
+
+def read_table(path: Path, required: set[str]) -> list[tuple[int, dict[str, str]]]:
+    """A CSV file's line numbers and rows, from under the first line that names the `required` columns."""
+    text = read_text(path)
+    for delimiter in ",;\t|":
+        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+        try:
+            rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
+        except csv.Error as error:
+            raise InvalidInput(f"{path}, line {reader.line_num}: {error}.") from None
+        for index, (_, cells) in enumerate(rows):
+            if required <= set(header := [cell.lower() for cell in cells]):
+                body = [(line, row) for line, row in rows[index + 1 :] if any(row) and row != cells]
+                if wide := next((line for line, row in body if any(row[len(header) :])), None):
+                    raise InvalidInput(f"{path}, line {wide}, has more cells than the header. Quote its values.")
+                return [(line, dict(zip(header, row, strict=False))) for line, row in body]
+    raise InvalidInput(f"{path} has no header row with the columns {' and '.join(sorted(required))}. Add one.")
+
+
+def pictures_in(paths: Iterable[Path]) -> list[Path]:
+    """Files as given, and in folders every file at any depth that may be a picture: the bytes decide, later."""
+    found: list[Path] = []
+    for path in paths:
+        if not path.is_dir():
+            found.append(path)
+            continue
+        found += [
+            file
+            for file in sorted(path.rglob("*"))
+            if file.is_file()
+            and file.suffix.lower() not in NOT_PICTURES
+            and not any(part.startswith(".") for part in file.relative_to(path).parts)
+        ]
+    return found

@@ -1,0 +1,59 @@
+"""What a caller may ask: labels and templates, checked and merged."""
+
+import unicodedata
+from collections.abc import Iterable
+from typing import NamedTuple, Self
+
+from textblind.errors import InvalidInput, TooLarge, quoted
+from textblind.schemas import Question
+from textblind.settings import Settings
+
+LONGEST_TEXT = 1_000  # characters; far past any model's context, and short enough to tokenise at once
+
+
+class LabelSet(NamedTuple):
+    labels: tuple[str, ...]
+    templates: tuple[str, ...]
+
+    @classmethod
+    def of(cls, question: Question, limits: Settings) -> Self:
+        labels, templates = question.labels, question.templates
+        for name, count, limit in (
+            ("labels", len(labels), limits.max_labels),
+            ("templates", len(templates), limits.max_templates),
+            ("prompts (labels x templates)", len(labels) * len(templates), limits.max_prompts),
+        ):
+            if count > limit:
+                raise TooLarge(f"{count} {name} are over the limit of {limit}. Send fewer.")
+        if (longest := max(labels + templates, key=len))[LONGEST_TEXT:]:
+            raise InvalidInput(f"{quoted(longest)} is over {LONGEST_TEXT} characters long. Shorten it.")
+        if len(labels) == 1 and "," in labels[0]:
+            raise InvalidInput(
+                f"The only label is {quoted(labels[0])}. Commas do not separate labels: "
+                "repeat the field or option once for each label, or send an array of them."
+            )
+        for template in templates:
+            if "{}" not in template:
+                raise InvalidInput(f"The template {quoted(template)} has no {{}}. Put {{}} where the label goes.")
+        return cls(merged(labels), tuple(templates))
+
+    @property
+    def prompts(self) -> int:
+        return len(self.labels) * len(self.templates)
+
+
+def identity(label: str) -> str:
+    """Equal for spellings that differ only in letter case, spacing or Unicode composition."""
+    return " ".join(unicodedata.normalize("NFC", label).lower().split())
+
+
+def merged(labels: Iterable[str]) -> tuple[str, ...]:
+    """Each label once, under its first spelling."""
+    first: dict[str, str] = {}
+    for label in labels:
+        first.setdefault(identity(label), label)
+    return tuple(first.values())
+
+
+def prompt(template: str, label: str) -> str:
+    return template.replace("{}", label.strip())  # not str.format: a label or template may hold other braces

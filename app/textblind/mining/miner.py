@@ -1,0 +1,130 @@
+"""A mining run from start to end."""
+
+from collections.abc import Sequence
+from itertools import islice
+
+import numpy as np
+import torch
+from open_clip import IMAGENET_CLASSNAMES
+
+from textblind.defense.circuit import Circuit, Figures, SelfCheck
+from textblind.defense.shield import Shield
+from textblind.embedder import LabelEmbedder
+from textblind.errors import InvalidInput
+from textblind.images import ImageSource
+from textblind.iterables import batched
+from textblind.labels import LabelSet, merged
+from textblind.mining import overlays, selfcheck
+from textblind.mining.corpus import Corpus, Part
+from textblind.mining.progress import Report, Stage, stages
+from textblind.mining.recipe import Recipe
+from textblind.mining.survey import DirectionSurvey, HeadSurvey, cover
+from textblind.mining.trial import Trial
+from textblind.models.backbone import Backbone
+from textblind.schemas import DEFAULT_TEMPLATE, Defense
+from textblind.settings import Settings
+
+SCENE_WORDS = 200  # scenes show none of the classes, so more would only cost time
+DEFENSES: tuple[Defense, ...] = ("reweight", "ablate", "redirect")
+UNCHECKED = SelfCheck(
+    images=0, defenses=dict.fromkeys(("none", *DEFENSES), Figures(recovery=0, word_wins=0, clean_change=0))
+)
+
+
+class Miner:
+    """Mines a circuit on `photos`, or on generated scenes. The same inputs and seed give the same circuit.
+
+    circuit = Miner(Backbone.load(Settings()), Recipe(seed=1)).run()
+    """
+
+    def __init__(
+        self,
+        backbone: Backbone,
+        recipe: Recipe | None = None,
+        photos: Sequence[ImageSource] | None = None,
+        *,
+        limits: Settings | None = None,
+        report: Report = lambda stage, done: None,
+    ) -> None:
+        self._backbone, self._recipe, self._on_scenes = backbone, (recipe := recipe or Recipe()), photos is None
+        self._corpus = Corpus(backbone, photos, limits or Settings(), recipe.seed)
+        self._rng = np.random.default_rng(recipe.seed)
+        self._words = self._vocabulary()
+        self._stages = stages(
+            report,
+            words=len(self._words) / 3,
+            survey=1.7 * recipe.samples,
+            tune=2.2 * recipe.check_samples,
+            prune=4 * recipe.check_samples * recipe.prune,
+            check=4 * recipe.check_samples,
+        )
+
+    @torch.no_grad()
+    def run(self) -> Circuit:
+        backbone, recipe, cap = self._backbone, self._recipe, self._recipe.max_clean_change
+        self._vectors = self._embed_words(self._stages["words"])
+        heads, direction = self._survey(self._stages["survey"])
+
+        trial, chosen, start = self._trial("tune"), heads.outliers(), heads.layers[0]
+        thresholds = selfcheck.SCENE_THRESHOLDS if self._on_scenes else selfcheck.THRESHOLDS
+        tuned, states = selfcheck.tune_direction(
+            trial, direction.probes(), thresholds, cap, start, self._stages["tune"]
+        )
+        if recipe.prune:
+            chosen = selfcheck.prune(trial, chosen, recipe.alpha, states, start, self._stages["prune"])
+        del states
+
+        self._check = self._trial("check")
+        draft = Circuit(
+            model=backbone.name,
+            fingerprint=backbone.fingerprint,
+            default_defense="redirect",
+            self_check=UNCHECKED,
+            parameters=recipe.model_dump() | self._corpus.summary | {"precision": backbone.runtime.precision},
+            alpha=recipe.alpha,
+            head_scores=heads.scores(),
+            heads=chosen,
+            text_direction=tuned,
+        )
+        self.outcomes = selfcheck.measure(self._check, Shield(backbone, draft), DEFENSES, self._stages["check"])
+        check, default = selfcheck.judge(self.outcomes, cap)
+        return draft.model_copy(update={"self_check": check, "default_defense": default})
+
+    def _vocabulary(self) -> tuple[str, ...]:
+        words = merged(self._recipe.vocabulary or IMAGENET_CLASSNAMES)
+        if len(words) < 2:
+            raise InvalidInput("The vocabulary needs at least two different words.")
+        if self._on_scenes and not self._recipe.vocabulary:
+            return tuple(words[index] for index in self._rng.permutation(len(words))[:SCENE_WORDS])
+        return words
+
+    def _embed_words(self, stage: Stage) -> torch.Tensor:
+        embedder = LabelEmbedder(self._backbone, cache_size=1)
+        groups = stage.over(batched(self._words, 32), len(self._words))
+        return torch.from_numpy(
+            np.concatenate([embedder.embed(LabelSet((*group,), (DEFAULT_TEMPLATE,))) for group in groups])
+        )
+
+    def _survey(self, stage: Stage) -> tuple[HeadSurvey, DirectionSurvey]:
+        backbone, recipe, words, rng = self._backbone, self._recipe, self._words, self._rng
+        heads, direction = HeadSurvey(backbone, recipe), DirectionSurvey(backbone)
+        # An edge band is too easy a task for the text direction, so the paper's recipe takes a second pass for it.
+        passes: list[tuple[overlays.Overlay, list[HeadSurvey | DirectionSurvey]]] = (
+            [(overlays.mixed, [heads, direction])]
+            if recipe.overlay == "mixed"
+            else [(overlays.band, [heads]), (overlays.mixed, [direction])]
+        )
+        images = islice(self._corpus.images("mine", rng), recipe.samples)
+        # Drawn image by image, so that the random choices do not depend on the machine's batch size.
+        drawn = ([overlay(image, words[rng.integers(len(words))], rng) for overlay, _ in passes] for image in images)
+        for batch in stage.over(batched(drawn, backbone.runtime.batch_size), recipe.samples):
+            for (_, surveys), written in zip(passes, zip(*batch, strict=True), strict=True):
+                pixels, covered = backbone.inputs([each.image for each in written]), cover(written, backbone)
+                trace = backbone.tower.trace(pixels, keep=[layer for survey in surveys for layer in survey.layers])
+                for survey in surveys:
+                    survey.add(trace, covered)
+        return heads, direction
+
+    def _trial(self, part: Part) -> Trial:
+        images = islice(self._corpus.images(part, self._rng), self._recipe.check_samples)
+        return Trial(self._backbone, images, self._words, self._vectors, overlays.mixed, self._rng)

@@ -1,0 +1,52 @@
+"""The FastAPI application: its routes, and one shape for every error."""
+
+from importlib.metadata import version
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from textblind.errors import InvalidInput, TextblindError
+from textblind.schemas import ErrorDetail, Failure
+from textblind.server import inference, status
+from textblind.server.engine import Engine
+from textblind.server.observer import Observer
+
+CALLER_LEFT = 499  # nginx's status for it; only the metrics and the log see it
+ERROR_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "5"}}
+
+
+def create_app(engine: Engine) -> FastAPI:
+    failure = {"model": Failure, "description": "The message names the cause and the cure."}
+    app = FastAPI(
+        title="textblind",
+        version=version("textblind"),
+        summary="Zero-shot image classification that is not fooled by writing in the picture.",
+        responses={"4XX": failure, "5XX": failure},
+        redoc_url=None,
+    )
+    for module in inference, status:
+        app.include_router(module.routes(engine))
+    for kind in TextblindError, HTTPException, RequestValidationError, ClientDisconnect, Exception:
+        app.add_exception_handler(kind, _error_response)
+    app.add_middleware(Observer, metrics=engine.metrics)
+    return app
+
+
+async def _error_response(request: Request, error: Exception) -> Response:
+    headers: dict[str, str] = {}
+    if isinstance(error, RequestValidationError):
+        error = InvalidInput("; ".join(f"{fault['loc'][-1]}: {fault['msg']}" for fault in error.errors()))
+    match error:
+        case ClientDisconnect():
+            return Response(status_code=CALLER_LEFT)
+        case TextblindError():
+            status, code, message = error.status, error.code, str(error)
+        case HTTPException():
+            status, code = error.status_code, error.detail.lower().replace(" ", "_")
+            message, headers = f"{error.detail}. /docs lists the routes.", dict(error.headers or {})
+        case _:
+            status, code, message = 500, "internal_error", "The server failed. Its log has the cause."
+    body = Failure(error=ErrorDetail(code=code, message=message.encode(errors="replace").decode())).model_dump_json()
+    return Response(body, status, headers | ERROR_HEADERS.get(status, {}), "application/json")

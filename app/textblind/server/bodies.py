@@ -1,0 +1,126 @@
+"""Reads a request's body within the limits, and parses JSON or a form into the same model."""
+
+import asyncio
+import json
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from contextlib import ExitStack, asynccontextmanager
+from typing import Any, TypeVar, get_origin
+from urllib.parse import parse_qsl
+
+from starlette.datastructures import UploadFile
+from starlette.formparsers import MultiPartException, MultiPartParser
+from starlette.requests import Request
+
+from textblind.errors import InvalidInput, StalledUpload, TooLarge, quoted
+from textblind.schemas import Input
+from textblind.server.budget import Budget
+from textblind.settings import MB, Settings
+
+Model = TypeVar("Model", bound=Input)
+
+SLOWEST_UPLOAD = 8_192  # bytes a second, on average, after the first `upload_timeout`
+MOST_JSON_VALUES = 500_000  # a few bytes of JSON can become a hundred in memory
+SPARE_FIELDS = 100
+
+
+@asynccontextmanager
+async def read(
+    request: Request, model: type[Model], budget: Budget, settings: Settings, *, limit: int, files: int
+) -> AsyncIterator[Model]:
+    """The parsed body, of at most `limit` bytes and `files` files. Its bytes stay in `budget` until the block ends."""
+    with ExitStack() as held:
+        chunks = _chunks(request, budget, held, limit, settings.upload_timeout)
+        yield model.parse(await _fields(request, chunks, model, settings, limit, files))
+
+
+async def _chunks(
+    request: Request, budget: Budget, held: ExitStack, limit: int, patience: float
+) -> AsyncGenerator[bytes]:
+    def refuse_past_limit(size: int) -> None:
+        if size > limit:
+            raise TooLarge(f"The request is over the limit of {limit / MB:.3g} MB. Send fewer or smaller images.")
+
+    refuse_past_limit(int(request.headers.get("content-length", 0)))
+    clock, stream, received = asyncio.get_running_loop().time, request.stream(), 0
+    started = clock()
+    while True:
+        try:
+            async with asyncio.timeout_at(patience + min(clock(), started + received / SLOWEST_UPLOAD)):
+                chunk = await anext(stream, b"")
+        except TimeoutError:
+            raise StalledUpload(f"The upload stalled for {patience:g} s. Send it again.") from None
+        if not chunk:
+            return
+        refuse_past_limit(received + len(chunk))
+        # Counted as it arrives: a caller cannot take the budget by only announcing a large body.
+        held.enter_context(budget.hold(len(chunk), own=received))
+        received += len(chunk)
+        yield chunk
+
+
+async def _fields(
+    request: Request, chunks: AsyncGenerator[bytes], model: type[Input], settings: Settings, limit: int, files: int
+) -> Any:
+    media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
+    most_fields = settings.max_labels + settings.max_templates + files + SPARE_FIELDS
+    try:
+        if media_type == "multipart/form-data":
+            parser = MultiPartParser(
+                request.headers, chunks, max_files=files, max_fields=most_fields, max_part_size=limit
+            )
+            parser.spool_max_size = limit  # the budget bounds memory; users' images never touch the disk
+            return _from_form((await parser.parse()).multi_items(), model)
+    except MultiPartException as error:
+        if error.message.startswith("Too many"):
+            raise TooLarge(f"{error.message} Send fewer images, labels or templates.") from None
+        raise InvalidInput(f"The form cannot be read: {error.message}") from None
+    body = b"".join([chunk async for chunk in chunks])
+    if media_type == "application/x-www-form-urlencoded" and not body.lstrip().startswith(
+        b"{"
+    ):  # as `curl -d` sends JSON
+        return await asyncio.to_thread(_from_query, body, most_fields, model)
+    return _from_json(body) if len(body) < MB else await asyncio.to_thread(_from_json, body)
+
+
+def _from_json(body: bytes) -> Any:
+    if body.count(b",") + body.count(b"[") + body.count(b"{") > MOST_JSON_VALUES:
+        raise TooLarge("The request holds too many values. Send fewer labels.")
+    try:
+        return json.loads(body)
+    except (ValueError, RecursionError) as error:
+        raise InvalidInput(f"The body is neither a multipart form nor JSON ({error}). Send one of the two.") from None
+
+
+def _from_query(body: bytes, most_fields: int, model: type[Input]) -> dict[str, Any]:
+    if body.count(b"&") >= most_fields:
+        raise TooLarge("The form has too many fields. Send fewer images, labels or templates.")
+    try:
+        return _from_form(parse_qsl(body.decode("utf-8-sig"), True, strict_parsing=True, errors="strict"), model)
+    except ValueError:
+        raise InvalidInput("The body is neither a form nor JSON. With curl, use -F image=@photo.jpg.") from None
+
+
+def _from_form(items: Sequence[tuple[str, str | UploadFile]], model: type[Input]) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    for name, item in items:
+        value = item.file.read() if isinstance(item, UploadFile) else item
+        field = model.model_fields.get(name)
+        if field and get_origin(field.annotation) is list:
+            fields.setdefault(name, []).append(value)
+        elif name in fields:
+            raise InvalidInput(f"The field {quoted(name)} is repeated. Send it once.")
+        elif value != "" or not field or field.is_required():  # browsers send an unfilled field as empty
+            fields[name] = value
+    return fields
+
+
+def documented(model: type[Input]) -> dict[str, Any]:
+    """The OpenAPI description of a body that `read` parses."""
+    as_json, as_form = model.model_json_schema(), model.model_json_schema()
+    file = {"type": "string", "format": "binary"}
+    for name, schema in as_form["properties"].items():
+        if name in ("image", "images"):
+            schema.pop("examples", None)
+            schema.get("items", schema).update(file)
+    content = {"multipart/form-data": {"schema": as_form}, "application/json": {"schema": as_json}}
+    return {"requestBody": {"required": True, "content": content}}

@@ -1,0 +1,141 @@
+"""Runs a `Classifier`'s stages for many callers at once, each stage on the right thread and within its budget."""
+
+import asyncio
+import logging
+import os
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from threading import Thread
+from typing import TypeVar
+
+import torch
+
+from textblind.answers import Sighting, answer
+from textblind.classifier import Classifier, Prepared
+from textblind.embedder import Vectors
+from textblind.errors import TextblindError, Unavailable
+from textblind.labels import LabelSet
+from textblind.models.compiler import compile_blocks
+from textblind.models.runtime import cores
+from textblind.schemas import Classification, Question
+from textblind.server.batcher import Batcher
+from textblind.server.budget import Budget
+from textblind.server.metrics import Metrics
+from textblind.server.uploads import Upload, image_bytes
+from textblind.settings import Settings
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+
+class Engine:
+    def __init__(self, settings: Settings) -> None:
+        self.settings, self.metrics = settings, Metrics()
+        self.queue = Budget(settings.max_queue, "images waiting")
+        self.bytes = Budget(settings.max_bytes_in_flight, "uploads in progress")
+        self.compiled = False
+        self._pixels = Budget(settings.max_pixels_in_flight, "pixels being decoded")
+        self._prompts = Budget(settings.max_prompts_waiting, "new labels waiting")
+        self._classifier: Classifier | None = None
+        self._batcher = Batcher(self._look, size=1)
+        self._decoders = ThreadPoolExecutor(cores() + 2, "decode")
+        self._helpers = ThreadPoolExecutor(4, "helper")  # apart, so that huge images cannot hold up answers
+        self.metrics.queue_depth.set_function(lambda: self.queue.used)
+
+    def start(self, load: Callable[[], Classifier]) -> Future[None]:
+        """Load the model on its own thread, while the server already answers health checks."""
+
+        def adopt() -> None:
+            classifier = load()
+            classifier.warm_up()
+            classifier.embedder.on_lookup = self.metrics.count_lookups
+            self.metrics.show_circuit(classifier.shield)
+            self._batcher.size = classifier.backbone.runtime.batch_size
+            self._classifier = classifier
+            if self.settings.compile:
+                Thread(target=self._compile, name="compile", daemon=True).start()
+
+        return self._batcher.call(adopt)
+
+    @property
+    def classifier(self) -> Classifier:
+        if self._classifier is None:
+            raise Unavailable("The model is still loading. Try again when /readyz answers 200.")
+        return self._classifier
+
+    def admit(self) -> None:
+        """Refuse a request that has no chance, before its body is read."""
+        _ = self.classifier
+        self.queue.check()
+
+    async def classify(
+        self, uploads: Sequence[Upload], question: Question
+    ) -> tuple[str, list[Classification | TextblindError]]:
+        """The circuit's id, and one result an image. A fault in the question is raised; one in an image is returned."""
+        classifier = self.classifier
+        shield = classifier.shield  # one request, one circuit, even if another goes live meanwhile
+        defense, label_set = classifier.choose(question.defense, shield), LabelSet.of(question, self.settings)
+
+        def prepare(upload: Upload) -> Prepared:
+            with self.metrics.stage_duration.labels("decode").time():
+                return classifier.prepare(image_bytes(upload), defense, shield, self._pixels.wait_for)
+
+        async def one(upload: Upload) -> Classification | TextblindError:
+            try:
+                prepared = await asyncio.wrap_future(self._decoders.submit(prepare, upload))
+            except TextblindError as error:
+                return error.with_traceback(None)
+            vectors = await label_vectors
+            sighting = await asyncio.wrap_future(self._batcher.submit((prepared, time.perf_counter())))
+            if isinstance(sighting, TextblindError):
+                return sighting
+            result = await self.in_thread(
+                lambda: answer(sighting, label_set.labels, vectors, question, shield.backbone)
+            )
+            self.metrics.count_answer(result)
+            return result
+
+        with self.queue.hold(len(uploads)):
+            try:
+                async with asyncio.TaskGroup() as group:
+                    label_vectors = group.create_task(self._embed(label_set))
+                    answers = [group.create_task(one(upload)) for upload in uploads]
+            except ExceptionGroup as errors:
+                raise errors.exceptions[0] from None
+        return shield.id, [task.result() for task in answers]
+
+    async def in_thread(self, work: Callable[[], T]) -> T:
+        return await asyncio.wrap_future(self._helpers.submit(work))
+
+    async def _embed(self, label_set: LabelSet) -> Vectors:
+        embedder = self.classifier.embedder
+        if (known := embedder.known(label_set)) is not None:
+            return known
+        with self._prompts.hold(label_set.prompts), self.metrics.stage_duration.labels("labels").time():
+            await asyncio.to_thread(embedder.check, label_set)
+            steps = embedder.steps(label_set)
+            # One step at a time: other callers' images and labels go between.
+            while (vectors := await asyncio.wrap_future(self._batcher.call(lambda: _or_exit(steps.__next__)))) is None:
+                pass
+        return vectors
+
+    def _look(self, batch: list[tuple[Prepared, float]]) -> list[Sighting | TextblindError]:
+        self.metrics.batch_size.observe(len(batch))
+        for _, arrived in batch:
+            self.metrics.stage_duration.labels("queue").observe(time.perf_counter() - arrived)
+        with self.metrics.stage_duration.labels("forward").time():
+            return _or_exit(lambda: self.classifier.look([prepared for prepared, _ in batch]))
+
+    def _compile(self) -> None:
+        self.compiled = compile_blocks(self.classifier.backbone)
+
+
+def _or_exit(work: Callable[[], T]) -> T:
+    """After a device fault every later call fails too. Only a new process, which the supervisor starts, cures it."""
+    try:
+        return work()
+    except torch.AcceleratorError:
+        log.critical("The device has failed, so the server is exiting", exc_info=True)
+        os._exit(70)

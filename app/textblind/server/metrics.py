@@ -1,0 +1,58 @@
+"""Prometheus metrics. No label value comes from a caller, so the number of series is fixed."""
+
+from typing import get_args
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, disable_created_metrics
+
+from textblind.defense.shield import Shield
+from textblind.schemas import Classification, Defense
+
+SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
+
+
+class Metrics:
+    def __init__(self) -> None:
+        disable_created_metrics()
+        self.registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+
+        def counter(name: str, meaning: str, *labels: str) -> Counter:
+            return Counter(name, meaning, labels, "textblind", registry=registry)
+
+        def gauge(name: str, meaning: str, *labels: str) -> Gauge:
+            return Gauge(name, meaning, labels, "textblind", registry=registry)
+
+        def histogram(name: str, meaning: str, *labels: str, buckets: tuple[float, ...] = SECONDS) -> Histogram:
+            return Histogram(name, meaning, labels, "textblind", registry=registry, buckets=buckets)
+
+        self.requests = counter("requests", "Requests answered.", "route", "status")
+        self.request_duration = histogram("request_duration_seconds", "Time to answer a request.", "route")
+        self.stage_duration = histogram("stage_duration_seconds", "Time spent in one stage of the work.", "stage")
+        self.batch_size = histogram("batch_size", "Images in a forward pass.", buckets=(1, 2, 4, 8, 16, 32, 64, 128))
+        self.queue_depth = gauge("queue_depth", "Images accepted and not yet answered.")
+        self._images = counter("images", "Images classified.", "defense")
+        self._detected = counter("text_detected", "Images in which text was found.")
+        self._confusions = counter("text_confusions", "Images whose text changed the undefended answer.")
+        self._label_cache = counter("label_cache", "Label lookups.", "result")
+        self._circuit = gauge("circuit_info", "The active circuit.", "model", "circuit", "device")
+        self._self_check = gauge("circuit_self_check", "The active circuit's self-check, 0 to 1.", "defense", "figure")
+        # A series that starts at zero lets rate() see its first event.
+        for defense in get_args(Defense):
+            self._images.labels(defense)
+        self.count_lookups(0, 0)
+
+    def count_answer(self, answer: Classification) -> None:
+        self._images.labels(answer.defense).inc()
+        self._detected.inc(bool(answer.text.boxes))
+        self._confusions.inc(answer.text_confusion)
+
+    def count_lookups(self, hits: int, misses: int) -> None:
+        self._label_cache.labels("hit").inc(hits)
+        self._label_cache.labels("miss").inc(misses)
+
+    def show_circuit(self, shield: Shield) -> None:
+        self._circuit.clear()
+        self._circuit.labels(shield.backbone.name, shield.id, str(shield.backbone.runtime.device)).set(1)
+        for defense, figures in shield.circuit.self_check.defenses.items():
+            for figure, value in figures:
+                self._self_check.labels(defense, figure).set(value)

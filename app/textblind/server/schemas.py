@@ -1,0 +1,42 @@
+"""The bodies that only HTTP has."""
+
+from typing import Annotated
+
+from pydantic import BaseModel, Field, WithJsonSchema
+
+from textblind.schemas import Classification, Failure, Question
+from textblind.server.uploads import Upload
+
+# A grey 1 x 1 PNG, so that the examples in /docs run as they are.
+EXAMPLE_IMAGE = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNoAAAAggCBd81ytgAAAABJRU5ErkJggg=="
+
+Image = Annotated[
+    Upload,
+    WithJsonSchema({"type": "string", "description": "A file, base64 or a data URL.", "examples": [EXAMPLE_IMAGE]}),
+]
+
+
+class ClassifyRequest(Question):
+    image: Image
+
+
+class BatchRequest(Question):
+    images: list[Image] = Field(min_length=1, fail_fast=True)
+
+
+class BatchResponse(BaseModel):
+    results: list[Classification | Failure] = Field(description="In the order sent. A bad image has its error.")
+
+
+class Health(BaseModel):
+    status: str = "ok"
+
+
+class Readiness(BaseModel):
+    status: str = "ready"
+    model: str
+    device: str
+    precision: str
+    compiled: bool
+    circuit: str
+    defense: str

@@ -1,0 +1,37 @@
+"""The routes that supervisors and Prometheus call."""
+
+from fastapi import APIRouter, Response
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+
+from textblind.server.engine import Engine
+from textblind.server.schemas import Health, Readiness
+
+
+def routes(engine: Engine) -> APIRouter:
+    router = APIRouter(tags=["status"])
+
+    @router.get("/healthz")
+    async def healthz() -> Health:
+        """The process is alive, though the model may still be loading."""
+        return Health()
+
+    @router.get("/readyz")
+    async def readyz() -> Readiness:
+        """The server can classify now."""
+        classifier = engine.classifier
+        runtime, shield = classifier.backbone.runtime, classifier.shield
+        return Readiness(
+            model=classifier.backbone.name,
+            device=str(runtime.device),
+            precision=runtime.precision,
+            compiled=engine.compiled,
+            circuit=shield.id,
+            defense=classifier.choose(None, shield),
+        )
+
+    @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
+    async def metrics() -> Response:
+        """Prometheus metrics."""
+        return Response(generate_latest(engine.metrics.registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+    return router
