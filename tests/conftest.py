@@ -5,6 +5,7 @@ import pytest
 from hypothesis import settings as hypothesis_settings
 
 import checkpoints
+from reader import build as build_reader
 from textblind import Classifier, Settings, process
 from textblind.mining.miner import Miner
 from textblind.mining.recipe import Recipe
@@ -51,3 +52,9 @@ def small(tmp_path_factory):
     recipe = Recipe(samples=16, check_samples=8, vocabulary=["cat", "goose", "mug"], prune=False)
     Miner(Backbone.load(Settings(model=str(folder))), recipe).run().save(folder / "circuit.json")
     return {"model": str(folder), "circuit": folder / "circuit.json", "allow_failed_circuit": True, "compile": False}
+
+
+@pytest.fixture(scope="session")
+def reader(tmp_path_factory):
+    """A tiny class-token model that writing fools, with clean photos for it and the words that it knows."""
+    return build_reader(tmp_path_factory.mktemp("reader"))
