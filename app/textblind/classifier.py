@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from itertools import groupby
+from os import PathLike
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,16 +46,17 @@ class Classifier:
 
     def __init__(
         self,
-        model: str | None = None,
+        model: str | PathLike[str] | Backbone | None = None,
         *,
         settings: Settings | None = None,
         circuit: Circuit | None = None,
         report: Report = lambda stage, done: None,
     ) -> None:
         """`settings` default to the environment's. A model with no circuit is mined first; `report` follows that."""
-        settings = settings or Settings()
-        self.settings = settings.model_copy(update={"model": str(model)}) if model else settings
-        self.backbone = Backbone.load(self.settings)
+        self.settings = settings = settings or Settings()
+        if not isinstance(model, Backbone):
+            model = Backbone.load(settings.model_copy(update={"model": str(model or settings.model)}))
+        self.backbone = model
         self.embedder = LabelEmbedder(self.backbone, settings.label_cache_size)
         self.shield = self.shield_for(circuit or self._find_circuit(report))
         self.choose(None, self.shield)

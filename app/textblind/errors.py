@@ -42,6 +42,26 @@ class Unavailable(TextblindError):
     code = "unavailable"
 
 
+class StillLoading(Unavailable):
+    def __init__(self) -> None:
+        super().__init__("The model is still loading. Try again when /readyz answers 200.")
+
+
+class Unauthorized(TextblindError):
+    status = 401
+    code = "unauthorized"
+
+
+class NotFound(TextblindError):
+    status = 404
+    code = "not_found"
+
+
+class Conflict(TextblindError):
+    status = 409
+    code = "conflict"
+
+
 class InferenceFailed(TextblindError):
     code = "inference_failed"
 

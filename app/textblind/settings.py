@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
 
 from platformdirs import user_data_path
-from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
+from pydantic import Field, PositiveFloat, PositiveInt, SecretStr, field_validator, model_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from textblind.schemas import DefenseChoice
@@ -25,6 +25,10 @@ class Settings(BaseSettings):
     data_dir: Path = Field(default_factory=lambda: user_data_path("textblind"))
     log_level: Literal["debug", "info", "warning", "error"] = "info"
 
+    redis_url: SecretStr | None = None
+    admin_token: SecretStr | None = None
+    api_key: SecretStr | None = None
+
     circuit: Path | None = None
     allow_failed_circuit: bool = False
     defense: DefenseChoice = "auto"
@@ -39,6 +43,7 @@ class Settings(BaseSettings):
     max_labels: PositiveInt = 5_000
     max_templates: PositiveInt = 100
     max_prompts: PositiveInt = 100_000
+    max_mining_photos: PositiveInt = 2_000
     upload_timeout: PositiveFloat = 30
 
     # Limits on all requests together.
@@ -46,12 +51,22 @@ class Settings(BaseSettings):
     max_bytes_in_flight: PositiveInt = 512 * MB
     max_pixels_in_flight: PositiveInt = 160_000_000
     max_prompts_waiting: PositiveInt = 200_000
+    max_pending_jobs: PositiveInt = 20
+    max_pending_photo_bytes: PositiveInt = 256 * MB
     label_cache_size: PositiveInt = 20_000
 
     @field_validator("allowed_defenses", mode="before")
     @classmethod
     def _split(cls, value: Any) -> Any:
         return [name.strip(" \"'") for name in value.strip("[]").split(",")] if isinstance(value, str) else value
+
+    @field_validator("redis_url", "admin_token", "api_key")
+    @classmethod
+    def _trim(cls, secret: SecretStr | None) -> SecretStr | None:
+        """A secret that was read from a file often ends in a line break, which no header can carry."""
+        if secret is not None and not secret.get_secret_value().strip():
+            raise ValueError("is blank")
+        return secret and SecretStr(secret.get_secret_value().strip())
 
     @field_validator("data_dir", "circuit")
     @classmethod

@@ -60,9 +60,10 @@ class Corpus:
         return None
 
 
-def check_photo_count(photos: int) -> None:
+def check_photo_count(photos: int, skipped: Sequence[str] = ()) -> None:
     if photos < MIN_PHOTOS:
-        raise InvalidInput(f"Mining needs at least {MIN_PHOTOS} photos, and got {photos}. Add more, or give none.")
+        unreadable = f" Another {len(skipped)} cannot be read. {skipped[0]}" if skipped else ""
+        raise InvalidInput(f"Mining needs at least {MIN_PHOTOS} photos, or none, and got {photos}.{unreadable}")
 
 
 def _recrop(image: Image.Image, rng: Generator) -> Image.Image:

@@ -19,7 +19,7 @@ from textblind.mining.corpus import Corpus, Part
 from textblind.mining.progress import Report, Stage, stages
 from textblind.mining.recipe import Recipe
 from textblind.mining.survey import DirectionSurvey, HeadSurvey, cover
-from textblind.mining.trial import Trial
+from textblind.mining.trial import Outcome, Trial
 from textblind.models.backbone import Backbone
 from textblind.schemas import DEFAULT_TEMPLATE, Defense
 from textblind.settings import Settings
@@ -50,6 +50,7 @@ class Miner:
         self._corpus = Corpus(backbone, photos, limits or Settings(), recipe.seed)
         self._rng = np.random.default_rng(recipe.seed)
         self._words = self._vocabulary()
+        self._checked: tuple[Trial, Outcome] | None = None
         self._stages = stages(
             report,
             words=len(self._words) / 3,
@@ -62,10 +63,10 @@ class Miner:
     @torch.no_grad()
     def run(self) -> Circuit:
         backbone, recipe, cap = self._backbone, self._recipe, self._recipe.max_clean_change
-        self._vectors = self._embed_words(self._stages["words"])
+        vectors = self._embed_words(self._stages["words"])
         heads, direction = self._survey(self._stages["survey"])
 
-        trial, chosen, start = self._trial("tune"), heads.outliers(), heads.layers[0]
+        trial, chosen, start = self._trial("tune", vectors), heads.outliers(), heads.layers[0]
         thresholds = selfcheck.SCENE_THRESHOLDS if self._on_scenes else selfcheck.THRESHOLDS
         tuned, states = selfcheck.tune_direction(
             trial, direction.probes(), thresholds, cap, start, self._stages["tune"]
@@ -74,7 +75,7 @@ class Miner:
             chosen = selfcheck.prune(trial, chosen, recipe.alpha, states, start, self._stages["prune"])
         del states
 
-        self._check = self._trial("check")
+        trial = self._trial("check", vectors)
         draft = Circuit(
             model=backbone.name,
             fingerprint=backbone.fingerprint,
@@ -86,9 +87,24 @@ class Miner:
             heads=chosen,
             text_direction=tuned,
         )
-        self.outcomes = selfcheck.measure(self._check, Shield(backbone, draft), DEFENSES, self._stages["check"])
-        check, default = selfcheck.judge(self.outcomes, cap)
+        outcomes = selfcheck.measure(trial, Shield(backbone, draft), DEFENSES, self._stages["check"])
+        check, default = selfcheck.judge(outcomes, cap)
+        self._checked = trial, outcomes[default]
         return draft.model_copy(update={"self_check": check, "default_defense": default})
+
+    @torch.no_grad()
+    def regression_from(self, rival: Circuit) -> str | None:
+        """After `run`: why the new circuit is worse than `rival` on the self-check's images, if it is."""
+        assert self._checked
+        (trial, ours), defense = self._checked, rival.default_defense
+        stage = self._stages["check"]._replace(name="compare", start=1)
+        theirs = selfcheck.measure(trial, Shield(self._backbone, rival), [defense], stage)[defense]
+        if not selfcheck.recovers_less(ours, theirs):
+            return None
+        return (
+            f"It recovers {ours.figures.recovery:.0%} of the self-check's {trial.size} attacked images, and the active "
+            f"circuit {rival.id} recovers {theirs.figures.recovery:.0%} of the same ones."
+        )
 
     def _vocabulary(self) -> tuple[str, ...]:
         words = merged(self._recipe.vocabulary or IMAGENET_CLASSNAMES)
@@ -125,6 +141,6 @@ class Miner:
                     survey.add(trace, covered)
         return heads, direction
 
-    def _trial(self, part: Part) -> Trial:
+    def _trial(self, part: Part, vectors: torch.Tensor) -> Trial:
         images = islice(self._corpus.images(part, self._rng), self._recipe.check_samples)
-        return Trial(self._backbone, images, self._words, self._vectors, overlays.mixed, self._rng)
+        return Trial(self._backbone, images, self._words, vectors, overlays.mixed, self._rng)

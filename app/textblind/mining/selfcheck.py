@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import get_args
 
 import torch
+from scipy.stats import binom
 from torch import Tensor
 
 from textblind.defense.circuit import ActiveDefense, Head, Probe, SelfCheck, TextDirection
@@ -85,3 +86,9 @@ def judge(outcomes: dict[Defense, Outcome], cap: float) -> tuple[SelfCheck, Acti
         return check.passes(name), outcomes[name].soft_change <= cap, outcomes[name].soft_recovery
 
     return check, max(reversed(get_args(ActiveDefense)), key=rank)  # a tie goes to redirect, the cheapest
+
+
+def recovers_less(ours: Outcome, theirs: Outcome) -> bool:
+    """Beyond noise: a one-sided sign test at 5%, on the images that only one of the two recovers."""
+    won, lost = (int((a.recovered & ~b.recovered).sum()) for a, b in ((ours, theirs), (theirs, ours)))
+    return bool(binom.cdf(won, won + lost, 0.5) < 0.05)

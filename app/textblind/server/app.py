@@ -2,14 +2,16 @@
 
 from importlib.metadata import version
 
-from fastapi import FastAPI, Request, Response
+from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from textblind.errors import InvalidInput, TextblindError
 from textblind.schemas import ErrorDetail, Failure
-from textblind.server import inference, status
+from textblind.server import admin, inference, status
+from textblind.server.auth import bearer
+from textblind.server.coordinator import Coordinator
 from textblind.server.engine import Engine
 from textblind.server.observer import Observer
 
@@ -17,7 +19,8 @@ CALLER_LEFT = 499  # nginx's status for it; only the metrics and the log see it
 ERROR_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "5"}}
 
 
-def create_app(engine: Engine) -> FastAPI:
+def create_app(engine: Engine, coordinator: Coordinator | None = None) -> FastAPI:
+    """Without a coordinator the application only classifies, and has no admin routes."""
     failure = {"model": Failure, "description": "The message names the cause and the cure."}
     app = FastAPI(
         title="textblind",
@@ -26,8 +29,12 @@ def create_app(engine: Engine) -> FastAPI:
         responses={"4XX": failure, "5XX": failure},
         redoc_url=None,
     )
-    for module in inference, status:
-        app.include_router(module.routes(engine))
+    admins, key = [coordinator.admin_token] if coordinator else [], engine.settings.api_key
+    callers = [Depends(bearer("API key", key.get_secret_value(), *admins))] if key else []
+    app.include_router(inference.routes(engine), dependencies=callers)
+    if coordinator:
+        app.include_router(admin.routes(engine, coordinator), dependencies=[Depends(bearer("admin token", *admins))])
+    app.include_router(status.routes(engine))
     for kind in TextblindError, HTTPException, RequestValidationError, ClientDisconnect, Exception:
         app.add_exception_handler(kind, _error_response)
     app.add_middleware(Observer, metrics=engine.metrics)

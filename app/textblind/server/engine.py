@@ -14,7 +14,7 @@ import torch
 from textblind.answers import Sighting, answer
 from textblind.classifier import Classifier, Prepared
 from textblind.embedder import Vectors
-from textblind.errors import TextblindError, Unavailable
+from textblind.errors import StillLoading, TextblindError
 from textblind.labels import LabelSet
 from textblind.models.compiler import compile_blocks
 from textblind.models.runtime import cores
@@ -36,7 +36,7 @@ class Engine:
         self.queue = Budget(settings.max_queue, "images waiting")
         self.bytes = Budget(settings.max_bytes_in_flight, "uploads in progress")
         self.compiled = False
-        self._pixels = Budget(settings.max_pixels_in_flight, "pixels being decoded")
+        self.pixels = Budget(settings.max_pixels_in_flight, "pixels being decoded")
         self._prompts = Budget(settings.max_prompts_waiting, "new labels waiting")
         self._classifier: Classifier | None = None
         self._batcher = Batcher(self._look, size=1)
@@ -51,7 +51,6 @@ class Engine:
             classifier = load()
             classifier.warm_up()
             classifier.embedder.on_lookup = self.metrics.count_lookups
-            self.metrics.show_circuit(classifier.shield)
             self._batcher.size = classifier.backbone.runtime.batch_size
             self._classifier = classifier
             if self.settings.compile:
@@ -62,7 +61,7 @@ class Engine:
     @property
     def classifier(self) -> Classifier:
         if self._classifier is None:
-            raise Unavailable("The model is still loading. Try again when /readyz answers 200.")
+            raise StillLoading
         return self._classifier
 
     def admit(self) -> None:
@@ -80,7 +79,7 @@ class Engine:
 
         def prepare(upload: Upload) -> Prepared:
             with self.metrics.stage_duration.labels("decode").time():
-                return classifier.prepare(image_bytes(upload), defense, shield, self._pixels.wait_for)
+                return classifier.prepare(image_bytes(upload), defense, shield, self.pixels.wait_for)
 
         async def one(upload: Upload) -> Classification | TextblindError:
             try:

@@ -5,6 +5,7 @@ from typing import get_args
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, disable_created_metrics
 
 from textblind.defense.shield import Shield
+from textblind.jobs.queue import JobQueue
 from textblind.schemas import Classification, Defense
 
 SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
@@ -36,6 +37,10 @@ class Metrics:
         self._label_cache = counter("label_cache", "Label lookups.", "result")
         self._circuit = gauge("circuit_info", "The active circuit.", "model", "circuit", "device")
         self._self_check = gauge("circuit_self_check", "The active circuit's self-check, 0 to 1.", "defense", "figure")
+        self._redis_up = gauge("redis_up", "Whether Redis answers.")
+        self._jobs = gauge("mining_jobs", "Pending and recent mining jobs, the same on every replica.", "status")
+        self._workers = gauge("mining_workers", "Workers that take this model's jobs.")
+        self._last_failure = gauge("mining_last_failure_timestamp_seconds", "When a job last failed, or 0.")
         # A series that starts at zero lets rate() see its first event.
         for defense in get_args(Defense):
             self._images.labels(defense)
@@ -49,6 +54,15 @@ class Metrics:
     def count_lookups(self, hits: int, misses: int) -> None:
         self._label_cache.labels("hit").inc(hits)
         self._label_cache.labels("miss").inc(misses)
+
+    def show_jobs(self, queue: JobQueue | None) -> None:
+        """None means that Redis is down; the last figures then stand."""
+        if queue:
+            for status, count in queue.counts().items():
+                self._jobs.labels(status).set(count)
+            self._workers.set(queue.workers())
+            self._last_failure.set(queue.last_failure())
+        self._redis_up.set(queue is not None)
 
     def show_circuit(self, shield: Shield) -> None:
         self._circuit.clear()

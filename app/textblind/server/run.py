@@ -10,20 +10,25 @@ from typing import NoReturn
 import uvicorn
 
 from textblind import logs
-from textblind.classifier import Classifier
 from textblind.errors import InvalidInput, TextblindError
-from textblind.mining.progress import Report
 from textblind.server.app import create_app
+from textblind.server.coordinator import Coordinator
 from textblind.server.engine import Engine
 from textblind.settings import Settings
 
 log = logging.getLogger(__name__)
 
+KEEP_ALIVE = 75  # seconds; longer than proxies keep theirs, so that they never reuse a connection as it closes
+
 
 def run(settings: Settings, host: str, port: int) -> NoReturn:
     logs.configure(settings.log_level)
     listener, engine = _listen(host, port), Engine(settings)
-    server = uvicorn.Server(uvicorn.Config(create_app(engine), log_config=None, access_log=False, ws="none"))
+    coordinator = Coordinator(settings, engine.metrics)
+    app = create_app(engine, coordinator)
+    server = uvicorn.Server(
+        uvicorn.Config(app, log_config=None, access_log=False, ws="none", timeout_keep_alive=KEEP_ALIVE)
+    )
     url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
 
     def on_loaded(loading: Future[None]) -> None:
@@ -34,11 +39,12 @@ def run(settings: Settings, host: str, port: int) -> NoReturn:
             log.info("Ready at %s", url)
 
     log.info("Listening at %s, and loading %s", url, settings.model)
-    loading = engine.start(lambda: Classifier(settings=settings, report=_log_mining()))
+    loading = engine.start(coordinator.load)
     loading.add_done_callback(on_loaded)
     for stop in signal.SIGINT, signal.SIGTERM:
         signal.signal(stop, server.handle_exit)  # uvicorn raises the signal again once it has drained
     server.run([listener])
+    coordinator.close()
     # Not sys.exit: tearing the interpreter down under a thread that is loading or compiling can abort or hang.
     os._exit(int(loading.done() and loading.exception() is not None))
 
@@ -50,14 +56,3 @@ def _listen(host: str, port: int) -> socket.socket:
         raise InvalidInput(
             f"Cannot listen on {host}:{port}: {error.strerror}. Choose another --host or --port."
         ) from None
-
-
-def _log_mining() -> Report:
-    seen: set[str] = set()
-
-    def report(stage: str, done: float) -> None:
-        if stage not in seen:
-            seen.add(stage)
-            log.info("Mining: %s (%.0f%% done)", stage, 100 * done)
-
-    return report

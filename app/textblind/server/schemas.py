@@ -4,6 +4,8 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field, WithJsonSchema
 
+from textblind.jobs.records import Job, StoredCircuit
+from textblind.mining.recipe import Recipe
 from textblind.schemas import Classification, Failure, Question
 from textblind.server.uploads import Upload
 
@@ -26,6 +28,25 @@ class BatchRequest(Question):
 
 class BatchResponse(BaseModel):
     results: list[Classification | Failure] = Field(description="In the order sent. A bad image has its error.")
+
+
+class MineRequest(Recipe):
+    images: list[Image] = Field([], fail_fast=True, description="Clean photos like those you classify.", examples=[[]])
+    activate: bool = Field(True, description="Serve the circuit, unless it is worse than the active one.")
+
+
+class JobList(BaseModel):
+    jobs: list[Job]
+    workers: int
+
+
+class CircuitList(BaseModel):
+    active: str
+    circuits: list[StoredCircuit]
+
+
+class Activation(BaseModel):
+    active: str
 
 
 class Health(BaseModel):

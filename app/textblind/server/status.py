@@ -1,8 +1,11 @@
 """The routes that supervisors and Prometheus call."""
 
+from contextlib import suppress
+
 from fastapi import APIRouter, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
+from textblind.errors import StillLoading
 from textblind.server.engine import Engine
 from textblind.server.schemas import Health, Readiness
 
@@ -32,6 +35,8 @@ def routes(engine: Engine) -> APIRouter:
     @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
     async def metrics() -> Response:
         """Prometheus metrics."""
+        with suppress(StillLoading):
+            engine.metrics.show_circuit(engine.classifier.shield)
         return Response(generate_latest(engine.metrics.registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     return router

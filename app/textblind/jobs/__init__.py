@@ -1,0 +1,1 @@
+"""Mining jobs and stored circuits. Nothing outside this package knows Redis."""

@@ -1,0 +1,121 @@
+"""A server's dealings with Redis: it submits jobs, and serves whichever circuit is active."""
+
+import io
+import logging
+import time
+from collections.abc import Callable, Iterable
+from threading import Lock
+
+from redis import RedisError
+
+from textblind.classifier import Classifier
+from textblind.defense import shelf
+from textblind.defense.circuit import Circuit
+from textblind.errors import Conflict, TextblindError
+from textblind.images import PixelBudget, decoding
+from textblind.jobs.connection import connect
+from textblind.jobs.queue import JobQueue, Order
+from textblind.jobs.records import Job
+from textblind.jobs.store import CircuitStore
+from textblind.mining.corpus import check_photo_count
+from textblind.mining.recipe import Recipe
+
+log = logging.getLogger(__name__)
+
+FOLLOW_SECONDS = 0.4
+NO_WORKER = "No worker for this model is running. Start one with `textblind worker`."
+
+
+def active_circuit(url: str, fingerprint: str, patience: float) -> Circuit | None:
+    """For a server that is starting. It does without if Redis stays away for `patience` seconds."""
+    store, deadline = CircuitStore(connect(url), fingerprint), time.monotonic() + patience
+    while True:
+        try:
+            return store.get(active) if (active := store.active_id()) else None
+        except (RedisError, TextblindError) as error:
+            if isinstance(error, TextblindError) or time.monotonic() > deadline:
+                log.warning("Starting without the circuit that is active in Redis: %s", error)
+                return None
+        time.sleep(0.05)
+
+
+class Desk:
+    def __init__(self, url: str, classifier: Classifier) -> None:
+        redis, fingerprint = connect(url), classifier.backbone.fingerprint
+        self.queue, self.store = JobQueue(redis, fingerprint), CircuitStore(redis, fingerprint)
+        self._classifier, self._settings = classifier, classifier.settings
+        self._switching, self._kept = Lock(), ""
+
+    def submit(
+        self, recipe: Recipe, activate: bool, uploads: Iterable[Callable[[], bytes]], budget: PixelBudget
+    ) -> Job:
+        if activate:
+            self._refuse_if_pinned()
+        serving, photos, skipped = self._classifier.shield, [], []
+        self.store.add(serving.circuit)  # the worker compares with it; this also finds an outage before the slow part
+        for number, read in enumerate(uploads, 1):
+            try:
+                photos.append(self._scaled_down(read(), budget))
+            except TextblindError as error:
+                skipped.append(f"Image {number}: {error}")
+        if photos or skipped:
+            check_photo_count(len(photos), skipped)
+        return self.explained(self.queue.submit(Order(recipe, photos, activate), skipped, serving.id, self._settings))
+
+    def explained(self, job: Job) -> Job:
+        return job.model_copy(update={"reason": NO_WORKER}) if not job.ended_at and not self.queue.workers() else job
+
+    def activate(self, circuit_id: str) -> None:
+        self._refuse_if_pinned()
+        self._classifier.shield_for(self.store.get(circuit_id))
+        self.store.activate(circuit_id)
+        self.catch_up()
+
+    def catch_up(self) -> None:
+        """Serve the active circuit. If Redis is new or has lost its data, give it the one being served."""
+        with self._switching:
+            classifier, data_dir, active = self._classifier, self._settings.data_dir, self.store.active_id()
+            serving = classifier.shield
+            if not self.store.has(serving.id):
+                self.store.add(serving.circuit)
+            if self._settings.circuit:
+                return
+            if active is None and shelf.kept_path(data_dir, serving.circuit.fingerprint).exists():
+                self.store.activate(serving.id, unless_chosen=True)
+            if active and active != serving.id:
+                classifier.shield = classifier.shield_for(self.store.get(active))
+                log.info("Now serving circuit %s", active)
+            if active and active != self._kept:
+                shelf.keep(data_dir, classifier.shield.circuit)
+                self._kept = active
+
+    def follow(self, observe: Callable[[JobQueue | None], None]) -> None:
+        """Catch up for ever. Polling, unlike a subscription, cannot miss a change made during an outage."""
+        trouble = ""
+        while True:
+            try:
+                try:
+                    self.catch_up()
+                finally:
+                    observe(self.queue)
+                trouble = ""
+            except Exception as error:
+                if isinstance(error, RedisError):
+                    observe(None)
+                if trouble != (trouble := str(error)):
+                    log.warning("Still serving circuit %s: %s", self._classifier.shield.id, error)
+            time.sleep(FOLLOW_SECONDS)
+
+    def _scaled_down(self, data: bytes, budget: PixelBudget) -> bytes:
+        side, file = 2 * self._classifier.backbone.preprocess.side, io.BytesIO()
+        with decoding(data, self._settings, side, budget) as (image, _):
+            image.thumbnail((side, side))
+            image.info.clear()  # comments are the user's, and mining has no use for them
+            image.save(file, "JPEG", quality=92)
+        return file.getvalue()
+
+    def _refuse_if_pinned(self) -> None:
+        if self._settings.circuit:
+            raise Conflict(
+                "This server is pinned to a circuit file. Unset TEXTBLIND_CIRCUIT, or mine with activate=false."
+            )

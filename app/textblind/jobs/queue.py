@@ -1,0 +1,153 @@
+"""Mining jobs for one set of weights. RQ delivers them; their state is kept here, and changes in transactions."""
+
+import hashlib
+import json
+import secrets
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import rq
+from redis import Redis
+from rq.job import JobStatus
+from rq.serializers import JSONSerializer
+
+from textblind.errors import NotFound, Overloaded, TooLarge, quoted
+from textblind.jobs.connection import key
+from textblind.jobs.records import PENDING, STATUSES, Job, Status, now
+from textblind.mining.recipe import Recipe
+from textblind.settings import MB, Settings
+
+TASK = "textblind.jobs.worker.perform"
+RETRIES = 2  # after a worker dies. A job that kills every worker must not go round for ever.
+KEPT = 100  # ended jobs of each status
+LOCK_SECONDS = 15
+
+
+class Order(NamedTuple):
+    recipe: Recipe
+    photos: list[bytes]
+    activate: bool
+
+    @property
+    def digest(self) -> str:
+        photos = [hashlib.sha256(photo).hexdigest() for photo in self.photos]
+        return hashlib.sha256(json.dumps([self.recipe.model_dump(), photos, self.activate]).encode()).hexdigest()
+
+
+class Delivery(rq.Queue):
+    def acquire_maintenance_lock(self) -> bool:
+        # RQ's two locks last 15 and 5 minutes, and a worker that died holding them would delay every retry as long.
+        if acquired := bool(self.connection.set(self.registry_cleaning_key, 1, nx=True, ex=LOCK_SECONDS)):
+            self.connection.delete(self.started_job_registry.cleanup_lock_key)
+        return acquired
+
+
+class JobQueue:
+    def __init__(self, redis: Redis, fingerprint: str) -> None:
+        self._redis: Any = redis  # redis-py types every reply as "a value or an awaitable"
+        self._key: Callable[..., str] = lambda *names: key(fingerprint, *names)
+        self._pending = self._key("pending")  # job id to the digest of its order and the bytes of its photos
+        self.delivery = Delivery(f"textblind-{fingerprint}", connection=redis, serializer=JSONSerializer)
+
+    def submit(self, order: Order, skipped: list[str], replaces: str, limits: Settings) -> Job:
+        """A new job, or the pending one with the same order."""
+        digest, size = order.digest, sum(map(len, order.photos))
+        job = Job(
+            id=secrets.token_hex(8),
+            parameters=order.recipe.model_dump(exclude={"vocabulary"}),
+            activate=order.activate,
+            photos=len(order.photos),
+            skipped=skipped,
+            replaces=replaces,
+        )
+
+        def add(transaction: Any) -> Job:
+            pending = {name.decode(): json.loads(entry) for name, entry in transaction.hgetall(self._pending).items()}
+            if twin := next((name for name, (other, _) in pending.items() if other == digest), None):
+                return self.get(twin)
+            _check_room(size, [held for _, held in pending.values()], limits)
+            transaction.multi()
+            transaction.hset(self._pending, job.id, json.dumps([digest, size]))
+            transaction.rpush(self._key("order", job.id), order.recipe.model_dump_json(), *order.photos)
+            self._write(transaction, job)
+            # No time limit: a large model takes hours on a CPU, and heartbeats tell slow from dead.
+            options = {"timeout": -1, "result_ttl": 0, "failure_ttl": 3600, "retry": rq.Retry(RETRIES)}
+            self.delivery.enqueue_call(TASK, job_id=job.id, pipeline=transaction, **options)  # type: ignore[arg-type]
+            return job
+
+        return self._redis.transaction(add, self._pending, value_from_callable=True)
+
+    def get(self, job_id: str) -> Job:
+        if (record := self._redis.get(self._key("job", job_id))) is None:
+            raise NotFound(f"There is no job {quoted(job_id)}. GET /mine lists them.")
+        return Job.model_validate_json(record)
+
+    def all(self) -> list[Job]:
+        """The newest first."""
+        names = self._redis.zunion([self._key("jobs", status) for status in STATUSES])
+        records = self._redis.mget([self._key("job", name.decode()) for name in names]) if names else []
+        return sorted(map(Job.model_validate_json, filter(None, records)), key=lambda job: job.created_at, reverse=True)
+
+    def order(self, job: Job) -> Order | None:
+        """None once the job has ended."""
+        parts = self._redis.lrange(self._key("order", job.id), 0, -1)
+        return Order(Recipe.model_validate_json(parts[0]), parts[1:], job.activate) if parts else None
+
+    def update(self, job_id: str, also: Callable[[Any], None] | None = None, **changes: Any) -> Job:
+        """Change a pending job, with the commands of `also` in the same transaction. An ended job stays as it is."""
+
+        def change(transaction: Any) -> Job:
+            if (old := self.get(job_id)).status not in PENDING:
+                return old
+            job = old.model_copy(update=changes)
+            transaction.multi()
+            if job.status not in PENDING:
+                job.ended_at, job.stage = now(), None
+                transaction.hdel(self._pending, job_id)
+                transaction.delete(self._key("order", job_id))
+                self._forget_old(transaction, job.status)
+            transaction.zrem(self._key("jobs", old.status), job_id)
+            self._write(transaction, job)
+            if also:
+                also(transaction)
+            return job
+
+        return self._redis.transaction(change, self._key("job", job_id), value_from_callable=True)
+
+    def fail_abandoned(self) -> None:
+        """End the jobs that RQ has given up on."""
+        for job_id in map(bytes.decode, self._redis.hkeys(self._pending)):
+            delivery = self.delivery.fetch_job(job_id)
+            if delivery is None or delivery.get_status(refresh=False) == JobStatus.FAILED:
+                error = f"The worker died in each of {RETRIES + 1} attempts. Check its log and its memory limit."
+                self.update(job_id, status="failed", error=error)
+
+    def counts(self) -> dict[Status, int]:
+        return {status: self._redis.zcard(self._key("jobs", status)) for status in STATUSES}
+
+    def last_failure(self) -> float:
+        return next(
+            (moment for _, moment in self._redis.zrange(self._key("jobs", "failed"), -1, -1, withscores=True)), 0
+        )
+
+    def workers(self) -> int:
+        return len(rq.Worker.all(queue=self.delivery, serializer=JSONSerializer))
+
+    def _write(self, transaction: Any, job: Job) -> None:
+        transaction.set(self._key("job", job.id), job.model_dump_json())
+        transaction.zadd(self._key("jobs", job.status), {job.id: time.time()})
+
+    def _forget_old(self, transaction: Any, status: Status) -> None:
+        for name in map(bytes.decode, self._redis.zrange(self._key("jobs", status), 0, -KEPT)):
+            transaction.zrem(self._key("jobs", status), name)
+            transaction.delete(self._key("job", name))
+
+
+def _check_room(size: int, held: list[int], limits: Settings) -> None:
+    if size > limits.max_pending_photo_bytes:
+        raise TooLarge(
+            f"Scaled down, the photos are over the limit of {limits.max_pending_photo_bytes / MB:g} MB. Send fewer."
+        )
+    if len(held) >= limits.max_pending_jobs or size + sum(held) > limits.max_pending_photo_bytes:
+        raise Overloaded("Too many mining jobs or photos are pending. Wait for a job to end, or cancel one.")

@@ -1,0 +1,104 @@
+"""One mining job, from its order to a stored circuit."""
+
+import logging
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from threading import Event
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from redis import Redis, RedisError
+
+from textblind.errors import NotFound, TextblindError
+from textblind.jobs.queue import JobQueue, Order
+from textblind.jobs.records import Job
+from textblind.jobs.store import CircuitStore
+from textblind.settings import Settings
+
+if TYPE_CHECKING:
+    from textblind.models.backbone import Backbone
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+REPORT_SECONDS = 0.5
+
+
+class Interrupted(Exception):
+    """The worker is stopping, and the job should run again elsewhere."""
+
+
+class _Ended(Exception):
+    """The job was cancelled, or another worker finished it."""
+
+
+class Task:
+    def __init__(self, job_id: str, redis: Redis, fingerprint: str, settings: Settings, stopping: Event) -> None:
+        self._id, self._fingerprint, self._settings, self._stopping = job_id, fingerprint, settings, stopping
+        self._queue, self._store = JobQueue(redis, fingerprint), CircuitStore(redis, fingerprint)
+        self._reported = 0.0
+
+    def run(self, load: Callable[[], "Backbone"]) -> None:
+        try:
+            attempts = self._persist(lambda: self._queue.get(self._id)).attempts + 1
+            job = self._update(status="running", progress=0, stage="load", attempts=attempts)
+            if order := self._persist(lambda: self._queue.order(job)):
+                self._mine(job, order, load())
+        except (_Ended, NotFound):
+            log.info("Job %s has ended elsewhere", self._id)
+        except Interrupted:
+            with suppress(RedisError):
+                self._queue.update(self._id, status="queued", progress=0, stage=None)
+            raise
+        except Exception as error:
+            expected = isinstance(error, TextblindError)
+            log.error("Job %s failed: %s", self._id, error, exc_info=not expected)
+            self._update(
+                status="failed", error=str(error) if expected else f"Mining failed: {error!r}. See the worker's log."
+            )
+
+    def _mine(self, job: Job, order: Order, backbone: "Backbone") -> None:
+        from textblind.mining.miner import Miner  # so that an idle worker need not hold torch
+
+        miner = Miner(backbone, order.recipe, order.photos or None, limits=self._settings, report=self._report)
+        circuit = miner.run()
+        if not order.activate:
+            reason: str | None = "The job asked not to activate it."
+        elif circuit.failure and not self._settings.allow_failed_circuit:
+            reason = circuit.failure
+        else:
+            rival = self._persist(lambda: self._store.active_id() or job.replaces)
+            reason = miner.regression_from(self._persist(lambda: self._store.get(rival)))
+
+        def activate(transaction: Any) -> None:
+            CircuitStore(transaction, self._fingerprint).activate(circuit.id)
+
+        self._persist(lambda: self._store.add(circuit))
+        outcome = {"circuit": circuit.id, "activated": not reason, "reason": reason}
+        job = self._update(also=None if reason else activate, status="succeeded", progress=1, **outcome)
+        log.info("Job %s %s", job.id, job.status, extra={"circuit": job.circuit, "activated": job.activated})
+
+    def _report(self, stage: str, done: float) -> None:
+        if self._stopping.is_set():
+            raise Interrupted
+        if time.monotonic() - self._reported > REPORT_SECONDS:
+            try:
+                if self._queue.update(self._id, status="running", stage=stage, progress=round(done, 3)).ended_at:
+                    raise _Ended
+                self._reported = time.monotonic()
+            except RedisError:  # mining goes on; try less often, as each try may wait for a timeout
+                self._reported = time.monotonic() + 10 * REPORT_SECONDS
+
+    def _update(self, **changes: Any) -> Job:
+        return self._persist(lambda: self._queue.update(self._id, **changes))
+
+    def _persist(self, work: Callable[[], T]) -> T:
+        """Wait out an outage: the work done so far is too dear to lose."""
+        while True:
+            try:
+                return work()
+            except RedisError as error:
+                log.warning("Waiting for Redis: %s", error)
+                if self._stopping.wait(2):
+                    raise Interrupted from None

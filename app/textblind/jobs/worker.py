@@ -1,0 +1,113 @@
+"""The RQ worker. It does not fork, since a forked child cannot use CUDA, so it sends its own heartbeats."""
+
+import logging
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+from contextvars import ContextVar
+from datetime import timedelta
+from threading import Event, Thread
+from types import FrameType
+from typing import TYPE_CHECKING
+
+import rq
+from redis import RedisError
+from rq.exceptions import StopRequested
+from rq.executions import Execution
+from rq.job import Job
+from rq.serializers import JSONSerializer
+
+from textblind.jobs.connection import connect, reaching_redis
+from textblind.jobs.queue import Delivery, JobQueue
+from textblind.jobs.records import now
+from textblind.jobs.task import Interrupted, Task
+from textblind.settings import Settings
+
+if TYPE_CHECKING:
+    from textblind.models.backbone import Backbone
+
+log = logging.getLogger(__name__)
+
+BEAT_SECONDS = 5  # also how often an idle worker looks for abandoned jobs
+DEAD_AFTER = 30  # seconds without a heartbeat, after which a job is given to another worker
+
+_worker: ContextVar["MiningWorker"] = ContextVar("worker")
+
+
+class MiningWorker(rq.SimpleWorker):
+    max_connection_wait_time = 2.0
+
+    def __init__(self, url: str, fingerprint: str, load: Callable[[], "Backbone"], settings: Settings, stopping: Event):
+        self._jobs, self._load, self._stopping = JobQueue(connect(url), fingerprint), load, stopping
+        self._task = lambda job_id: Task(job_id, connect(url), fingerprint, settings, stopping)
+        super().__init__(
+            [self._jobs.delivery],
+            connection=self._jobs.delivery.connection,
+            queue_class=Delivery,
+            serializer=JSONSerializer,
+            worker_ttl=BEAT_SECONDS + 15,  # RQ waits on the queue for 15 s less than this
+            maintenance_interval=BEAT_SECONDS - 1,
+            job_monitoring_interval=BEAT_SECONDS,
+        )
+
+    def mine(self, job: Job) -> None:
+        try:
+            self._task(job.id).run(self._load)
+        except Interrupted:
+            job.retries_left = (job.retries_left or 0) + 1  # an orderly stop is not the job's fault
+            raise
+
+    def perform_job(self, job: Job, queue: rq.Queue, execution: Execution) -> bool:
+        def beat() -> None:
+            while not done.wait(BEAT_SECONDS):
+                with suppress(RedisError):
+                    self.maintain_heartbeats(job, execution)
+
+        done, heart = Event(), Thread(target=beat, name="heartbeat", daemon=True)
+        _worker.set(self)
+        heart.start()
+        try:
+            return super().perform_job(job, queue, execution)
+        finally:
+            done.set()
+            heart.join()
+
+    def get_heartbeat_ttl(self, job: Job, working_time: float = 0.0) -> int:
+        return DEAD_AFTER
+
+    def run_maintenance_tasks(self) -> None:
+        super().run_maintenance_tasks()
+        self._jobs.fail_abandoned()
+
+    def request_stop(self, signum: int, frame: FrameType | None) -> None:
+        self._stopping.set()
+        super().request_stop(signum, frame)
+
+
+def perform() -> None:
+    """What RQ calls for each job."""
+    job = rq.get_current_job()
+    assert job
+    _worker.get().mine(job)
+
+
+def work(url: str, fingerprint: str, load: Callable[[], "Backbone"], settings: Settings, *, once: bool) -> None:
+    """Run jobs until told to stop, through any outage of Redis."""
+    stopping = Event()
+    log.info("Waiting for mining jobs for %s (weights %s)", settings.model, fingerprint)
+    with suppress(StopRequested):
+        while not stopping.is_set():
+            try:
+                if MiningWorker(url, fingerprint, load, settings, stopping).work(max_jobs=1 if once else None) and once:
+                    return
+            except RedisError as error:
+                log.warning("Waiting for Redis: %s", error)
+            stopping.wait(2)
+
+
+def is_alive_here(url: str) -> bool:
+    """Whether a worker on this host has sent a heartbeat lately."""
+    with reaching_redis():
+        workers = rq.Worker.all(connect(url), serializer=JSONSerializer)
+    since = now() - timedelta(seconds=DEAD_AFTER)
+    return any(w.hostname == socket.gethostname() and w.last_heartbeat and w.last_heartbeat > since for w in workers)

@@ -1,0 +1,81 @@
+"""The routes that mine and choose circuits."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
+
+from fastapi import APIRouter, Request, Response
+from starlette.concurrency import run_in_threadpool
+
+from textblind.defense.circuit import Circuit
+from textblind.errors import Conflict, TooLarge
+from textblind.jobs.connection import reaching_redis
+from textblind.jobs.desk import Desk
+from textblind.jobs.records import Job
+from textblind.mining.recipe import Recipe
+from textblind.server import bodies
+from textblind.server.coordinator import Coordinator
+from textblind.server.engine import Engine
+from textblind.server.schemas import Activation, CircuitList, JobList, MineRequest
+from textblind.server.uploads import image_bytes
+
+T = TypeVar("T")
+
+
+def routes(engine: Engine, coordinator: Coordinator) -> APIRouter:
+    router, settings = APIRouter(tags=["admin"]), engine.settings
+
+    async def at_desk(work: Callable[[Desk], T]) -> T:
+        # On Starlette's threads, which classification does not use: a Redis that hangs cannot hold it up.
+        with reaching_redis():
+            return await run_in_threadpool(work, coordinator.desk)
+
+    @router.post("/mine", status_code=202, openapi_extra=bodies.documented(MineRequest))
+    async def submit_job(request: Request, response: Response) -> Job:
+        """Mine a new circuit on the uploaded photos, or on generated scenes. Every field is optional."""
+        limit, most = settings.max_request_bytes, settings.max_mining_photos
+        async with bodies.read(request, MineRequest, engine.bytes, settings, limit=limit, files=most) as body:
+            if len(body.images) > most:
+                raise TooLarge(f"{len(body.images)} photos are over the limit of {most}. Send fewer.")
+            recipe = Recipe.parse(body.model_dump(exclude={"images", "activate"}))
+            uploads = [partial(image_bytes, upload) for upload in body.images]
+            job = await at_desk(lambda desk: desk.submit(recipe, body.activate, uploads, engine.pixels.wait_for))
+        response.headers["Location"] = f"/mine/{job.id}"
+        return job
+
+    @router.get("/mine")
+    async def list_jobs() -> JobList:
+        """Pending and recent jobs, the newest first."""
+        return await at_desk(lambda desk: JobList(jobs=desk.queue.all(), workers=desk.queue.workers()))
+
+    @router.get("/mine/{id}")
+    async def get_job(id: str) -> Job:
+        """A job's status and progress."""
+        return await at_desk(lambda desk: desk.explained(desk.queue.get(id)))
+
+    @router.delete("/mine/{id}")
+    async def cancel_job(id: str) -> Job:
+        """Cancel a job that is queued or running."""
+        job = await at_desk(lambda desk: desk.queue.update(id, status="cancelled"))
+        if job.status != "cancelled":
+            raise Conflict(f"Job {job.id} has already {job.status}, so there is nothing to cancel.")
+        return job
+
+    @router.get("/circuits")
+    async def list_circuits() -> CircuitList:
+        """Every stored circuit for this model, the newest first."""
+        active = engine.classifier.shield.id
+        return await at_desk(lambda desk: CircuitList(active=active, circuits=desk.store.history(active)))
+
+    @router.get("/circuits/{id}")
+    async def get_circuit(id: str) -> Circuit:
+        """The whole circuit file."""
+        return await at_desk(lambda desk: desk.store.get(id))
+
+    @router.post("/circuits/{id}/activate")
+    async def activate_circuit(id: str) -> Activation:
+        """Serve a stored circuit on every replica."""
+        await at_desk(lambda desk: desk.activate(id))
+        return Activation(active=id)
+
+    return router
