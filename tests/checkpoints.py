@@ -1,4 +1,4 @@
-"""Small random checkpoints, saved as their libraries save real ones."""
+"""Small random checkpoints, saved as their libraries save real ones, and a made-up circuit to go with any."""
 
 import json
 
@@ -17,6 +17,7 @@ from transformers import (
 )
 
 from textblind import Settings
+from textblind.defense.circuit import Circuit, Figures, Head, Probe, SelfCheck, TextDirection
 
 DEFAULT_MODEL = Settings.model_fields["model"].default
 SMALL = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 4}
@@ -73,7 +74,8 @@ def open_clip_siglip(folder):
     """open_clip's own SigLIP config, scaled down."""
     torch.manual_seed(0)
     config = open_clip.get_model_config("ViT-B-16-SigLIP") | {"embed_dim": 32}
-    config["vision_cfg"] |= {"image_size": 64, "timm_model_kwargs": {"depth": 2, "embed_dim": 32, "num_heads": 4}}
+    trunk = {"img_size": 64, "depth": 2, "embed_dim": 32, "num_heads": 4}
+    config["vision_cfg"] |= {"image_size": 64, "timm_model_kwargs": trunk}
     config["text_cfg"] |= {"width": 32, "heads": 4, "layers": 1}
     model = open_clip.CustomTextCLIP(**{key: value for key, value in config.items() if key != "custom_text"})
     save_open_clip(folder, model.apply(_unsettle), config, mean=[0.5] * 3, std=[0.5] * 3, resize_mode="squash")
@@ -92,6 +94,29 @@ def describe_open_clip(folder, config, **preprocess):
     folder.mkdir(exist_ok=True)
     (folder / "open_clip_config.json").write_text(json.dumps({"model_cfg": config, "preprocess_cfg": preprocess}))
     return folder
+
+
+def made_up_circuit(backbone, heads=((1, 0),), alpha=1.0):
+    """It passes its self-check, and takes some of any image's patches for text."""
+    generator, width = torch.Generator().manual_seed(0), backbone.tower.stem.positions.shape[-1]
+
+    def noise(size):
+        return torch.randn(size, generator=generator).tolist()
+
+    fooled, cured = (Figures(recovery=1 - wins, word_wins=wins, clean_change=0) for wins in (0.5, 0))
+    defenses = {"none": fooled, "reweight": cured, "ablate": cured, "redirect": cured}
+    probes = [Probe(layer=layer, weights=noise(width), bias=0.5) for layer in (0, 1)]
+    return Circuit(
+        model=backbone.name,
+        fingerprint=backbone.fingerprint,
+        default_defense="redirect",
+        self_check=SelfCheck(images=8, defenses=defenses),
+        parameters={"seed": 0},
+        alpha=alpha,
+        head_scores={1: noise(backbone.tower.heads)},
+        heads=[Head(layer=layer, head=head, mean=noise(width // backbone.tower.heads)) for layer, head in heads],
+        text_direction=TextDirection(probes=probes, trigger=0.7, threshold=0.3),
+    )
 
 
 @torch.no_grad()

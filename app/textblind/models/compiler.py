@@ -30,14 +30,16 @@ def compile_blocks(backbone: Backbone) -> bool:
     try:
         example = tokens.clone()
         torch._dynamo.mark_dynamic(example, 0)
-        graph = torch.compile(Block.forward, fullgraph=True, options=options)
+        # Left to itself, a second model's compilation makes whatever differs from the first symbolic, and fails.
+        graph = torch.compile(Block.forward, fullgraph=True, dynamic=False, options=options)
         compiled = graph.aot_compile(((tower.blocks[0], example), {}))  # type: ignore[attr-defined]
         for batch in tokens[:1], tokens[:2]:
             for ours, theirs in zip(compiled(tower.blocks[-1], batch), tower.blocks[-1](batch), strict=True):
                 if not F.cosine_similarity(ours.flatten().float(), theirs.flatten().float(), dim=0) > 0.999:
                     raise ArithmeticError("the compiled block gives other results")
     except Exception as error:
-        log.warning("Running uncompiled, which is a little slower: %s", str(error).strip().partition("\n")[0])
+        cause = str(error).strip().partition("\n")[0] or type(error).__name__
+        log.warning("Running uncompiled, which is a little slower: %s", cause)
         return False
     tower.run_block = compiled
     log.info("Compiled the image tower in %.0f s", time.monotonic() - started)
