@@ -11,7 +11,7 @@ from huggingface_hub import hf_hub_download
 from PIL import Image
 from torch import Tensor
 
-from textblind.errors import ModelError, TextblindError
+from textblind.errors import ModelError, TextblindError, UnsupportedModel
 from textblind.models.checkpoint import Checkpoint
 from textblind.models.dense import Dense
 from textblind.models.runtime import Runtime, cores
@@ -74,16 +74,20 @@ def _read(name: str) -> Checkpoint:
     if folder.is_dir():
         if (folder / OPEN_CLIP_CONFIG).is_file():
             return _read_open_clip(name, f"local-dir:{folder}")
-        return _read_transformers(str(folder))
+        if (folder / "config.json").is_file():
+            return _read_transformers(str(folder))
+        raise ModelError(f"The folder {name} holds neither config.json nor {OPEN_CLIP_CONFIG}. Name a model's folder.")
     if name.startswith(("/", ".", "~")):
         raise ModelError(f"The model folder {name} does not exist.")
     if name.startswith("hf-hub:"):
         return _read_open_clip(name, name)
     if ":" in name:
         return _read_open_clip(name, *name.split(":", 1))
+    if "/" not in name and _is_open_clip_architecture(name):
+        return _read_open_clip(name, name, tag="")
     try:
         return _read_transformers(name)
-    except (OSError, ValueError):
+    except (OSError, ValueError, UnsupportedModel):  # an open_clip repository may also hold timm's config.json
         if not _hub_has(name, OPEN_CLIP_CONFIG):
             raise
     return _read_open_clip(name, f"hf-hub:{name}")
@@ -99,6 +103,12 @@ def _read_open_clip(name: str, architecture: str, tag: str | None = None) -> Che
     from textblind.models import from_open_clip
 
     return from_open_clip.load(name, architecture, tag)
+
+
+def _is_open_clip_architecture(name: str) -> bool:
+    from textblind.models import from_open_clip
+
+    return from_open_clip.is_architecture(name)
 
 
 def _hub_has(repository: str, filename: str) -> bool:

@@ -29,11 +29,16 @@ def load(name: str, architecture: str, tag: str | None = None) -> Checkpoint:
     _check_config(name, config)  # before gigabytes are downloaded
     if tag is not None and not open_clip.is_pretrained_cfg(architecture, tag) and not Path(tag).is_file():
         tags = ", ".join(open_clip.list_pretrained_tags_by_model(architecture))
-        raise ModelError(f"{architecture} has no weights tagged {tag!r}. Its tags are: {tags}.")
+        fault = f"has no weights tagged {tag!r}" if tag else f"needs weights: name it as {architecture}:TAG"
+        raise ModelError(f"{architecture} {fault}. Its tags are: {tags}.")
     # open_clip only warns when OpenAI's weights meet a config without the QuickGELU that they were trained with.
     quick_gelu = bool(tag and open_clip.get_pretrained_cfg(architecture, tag).get("quick_gelu"))
     model = open_clip.create_model(architecture, tag, force_quick_gelu=quick_gelu, require_pretrained=True)
     return adapt(name, model.eval(), open_clip.get_tokenizer(architecture))
+
+
+def is_architecture(name: str) -> bool:
+    return name in open_clip.list_models()
 
 
 def adapt(name: str, model: Any, tokenizer: Any) -> Checkpoint:
@@ -47,13 +52,15 @@ def adapt(name: str, model: Any, tokenizer: Any) -> Checkpoint:
 def _check_config(name: str, config: dict[str, Any]) -> None:
     vision, text = config.get("vision_cfg", {}), config.get("text_cfg", {})
     timm_name = vision.get("timm_model_name")
+    by_class_token = vision.get("pool_type", "tok") == "tok" and not vision.get("attentional_pool")
     require(
         name,
         {
             "it is not a contrastive image and text model": vision and text and "multimodal_cfg" not in config,
             "its image tower is a ResNet": not isinstance(vision.get("layers"), list),
             f"its image tower is {timm_name}": not timm_name or timm_name.startswith("vit_"),
-            "its tokenizer needs special handling": not {"tokenizer_mode", "tokenizer_type"} & text.keys(),
+            "it does not pool by its class token": timm_name or by_class_token,
+            "its tokenizer needs special handling": not (text.get("tokenizer_mode") or text.get("tokenizer_type")),
         },
     )
 
@@ -67,7 +74,6 @@ def _own_tower(name: str, visual: Any) -> Tower:
     require(
         name,
         {
-            "it does not pool by its class token": visual.pool_type == "tok" and visual.attn_pool is None,
             "its blocks are customised": type(layers[0]) is ResidualAttentionBlock and _absent(layers[0].ls_1),
             "its patches are not square": len(set(visual.patch_size)) == 1,
         },

@@ -1,5 +1,6 @@
 """Where and how a model runs: device, precision, threads and batch size."""
 
+import re
 from dataclasses import dataclass
 from typing import Self
 
@@ -50,11 +51,11 @@ def cores() -> int:
 
 
 def _device(name: str) -> torch.device:
-    if name == "auto":
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    kind, _, index = name.lower().partition(":")
-    if kind not in ("cpu", "cuda") or not (index or "0").isdecimal():
+    if not re.fullmatch(r"auto|cpu|cuda(:(0|[1-9][0-9]*))?", name.lower()):
         raise ModelError(f"TEXTBLIND_DEVICE is {name!r}. Set it to auto, cpu, cuda or cuda:N.")
+    kind, _, index = name.lower().partition(":")
+    if kind == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     if kind == "cuda" and not (torch.cuda.is_available() and int(index or 0) < torch.cuda.device_count()):
         raise ModelError(f"TEXTBLIND_DEVICE is {name}, but PyTorch finds no such GPU. Check the driver, or use cpu.")
     return torch.device(name.lower())
