@@ -94,7 +94,7 @@ class Circuit(Record):
                     "Upgrade textblind."
                 )
             return cls.model_validate(fields)
-        except ValueError as error:
+        except (ValueError, RecursionError) as error:
             cause = describe(error) if isinstance(error, ValidationError) else error
             raise CircuitError(f"{origin} is not a circuit file ({cause}). Restore it or mine it again.") from None
 

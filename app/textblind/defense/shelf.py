@@ -5,6 +5,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from textblind.defense.circuit import Circuit
+from textblind.errors import CircuitError
 
 PACKAGE = Path(__file__).parents[1]
 SHIPPED = PACKAGE / "circuits" if (PACKAGE / "circuits").is_dir() else PACKAGE.parents[1] / "circuits"  # in a checkout
@@ -30,4 +31,13 @@ def keep(data_dir: Path, circuit: Circuit) -> None:
 
 def mining_lock(data_dir: Path, fingerprint: str) -> FileLock:
     """Held while a first circuit is mined, so that replicas that start together mine it once."""
-    return FileLock(kept_path(data_dir, fingerprint).with_suffix(".lock"))
+    path = kept_path(data_dir, fingerprint).with_suffix(".lock")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+    except OSError as error:
+        raise CircuitError(
+            f"This model needs a circuit, and {path.parent} cannot be written to keep one: {error.strerror}. "
+            "Set TEXTBLIND_DATA_DIR to a folder that can."
+        ) from None
+    return FileLock(path)
