@@ -3,8 +3,10 @@
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from io import BytesIO
+from math import ceil
 from os import PathLike
 from pathlib import Path
+from traceback import clear_frames
 from typing import NamedTuple
 
 import numpy as np
@@ -31,6 +33,8 @@ TURNS = {
     8: Transpose.ROTATE_90,
 }
 QUARTER_TURNS = [TURNS[orientation] for orientation in (5, 6, 7, 8)]
+
+MOST_HEIF_BOXES = 16  # a photo has about three at the top level
 
 ImageSource = str | PathLike[str] | bytes | Image.Image
 PixelBudget = Callable[[int], AbstractContextManager[object]]
@@ -60,7 +64,7 @@ def decoding(
             image.draft("RGB", (at_least, at_least))
     with budget(image.width * image.height):
         with _blame_the_file():
-            image.load()
+            _load(image, ours=image is not source)
             turn = _upright_turn(image)
             rgb = _to_rgb(image) if turn is None else _to_rgb(image).transpose(turn)
         if turn in QUARTER_TURNS:
@@ -73,18 +77,44 @@ def check_bytes(count: int, limits: Settings) -> None:
         raise TooLarge(f"The image is over the limit of {limits.max_image_bytes / MB:g} MB. Send a smaller file.")
 
 
+def share_limit_with_pillow(limits: Settings) -> None:
+    """Process-wide. Pillow's own guard overrides a higher limit, and only it acts before a GIF's canvas is filled."""
+    # It refuses at twice this value. It also guards crops, which a very low limit would break.
+    Image.MAX_IMAGE_PIXELS = ceil(max(limits.max_image_pixels, 4096**2) / 2)
+
+
 def _open(source: str | PathLike[str] | bytes, limits: Settings) -> Image.Image:
+    if not isinstance(source, str | PathLike | bytes | bytearray):
+        raise InvalidInput(f"The image is of type {type(source).__name__}. Give a path, bytes or a PIL image.")
     data = source if isinstance(source, bytes | bytearray) else _read(Path(source), limits)
     check_bytes(len(data), limits)
     if not data:
         raise BrokenImage("The image file is empty. Send its bytes.")
-    return Image.open(BytesIO(data), formats=FORMATS)
+    _check_heif_is_whole(data)
+    try:
+        return Image.open(BytesIO(data), formats=FORMATS)
+    except Image.DecompressionBombError as error:
+        most = min(limits.max_image_pixels, 2 * (Image.MAX_IMAGE_PIXELS or 0))
+        raise TooLarge(f"The image is over the limit of {most / 1e6:g} megapixels. Scale it down.") from error
+
+
+def _check_heif_is_whole(data: bytes | bytearray) -> None:
+    """libheif paints a cut-off photo's missing tiles green and reports nothing. AVIF has the same container."""
+    if data[4:8] != b"ftyp":
+        return
+    start = 0
+    for _ in range(MOST_HEIF_BOXES):
+        size, kind = int.from_bytes(data[start : start + 4]), data[start + 4 : start + 8]
+        start += int.from_bytes(data[start + 8 : start + 16]) if size == 1 else size
+        if start > len(data) and kind in (b"meta", b"mdat"):  # phones append other data, which may be anything
+            raise BrokenImage("The image is cut short. Save or send it again.")
 
 
 def _read(path: Path, limits: Settings) -> bytes:
     try:
         check_bytes(path.stat().st_size, limits)
-        return path.read_bytes()
+        with path.open("rb") as file:
+            return file.read(limits.max_image_bytes + 1)  # a pipe has no size to check first
     except OSError as error:
         raise InvalidInput(f"The file cannot be read: {error.strerror}.") from error
 
@@ -97,6 +127,17 @@ def _check_size(width: int, height: int, limits: Settings) -> None:
             f"The image is {width} x {height}, over the limit of {limits.max_image_pixels / 1e6:g} megapixels "
             f"or {limits.max_image_side} pixels a side. Scale it down."
         )
+
+
+def _load(image: Image.Image, *, ours: bool) -> None:
+    try:
+        image.load()
+    except Exception as error:
+        # A batch keeps its errors, and each one's traceback would keep a half-decoded image outside the pixel budget.
+        clear_frames(error.__traceback__)
+        if ours:
+            image.close()
+        raise
 
 
 def _upright_turn(image: Image.Image) -> Transpose | None:
@@ -138,7 +179,9 @@ def _blame_the_file() -> Iterator[None]:
     except (TextblindError, MemoryError):
         raise
     except UnidentifiedImageError as error:
-        raise NotAnImage(f"The file is not an image in a known format. Send one of {', '.join(FORMATS)}.") from error
+        raise NotAnImage(
+            f"The file is not an image in a known format, or its header is damaged. Send one of {', '.join(FORMATS)}."
+        ) from error
     except Image.DecompressionBombError as error:
         raise TooLarge(f"{error} Scale it down.") from error
     except Exception as error:  # decoders raise anything from SyntaxError to struct.error

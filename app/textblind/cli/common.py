@@ -26,12 +26,15 @@ def settings(**options: Any) -> "Settings":
     from pydantic import ValidationError
 
     from textblind.errors import InvalidInput, describe
+    from textblind.images import share_limit_with_pillow
     from textblind.settings import Settings
 
     try:
-        return Settings(**given(options))
+        chosen = Settings(**given(options))
     except ValidationError as error:
         raise InvalidInput(f"A TEXTBLIND_ setting is wrong: {describe(error)}") from None
+    share_limit_with_pillow(chosen)
+    return chosen
 
 
 def given(options: dict[str, Any]) -> dict[str, Any]:
@@ -67,8 +70,10 @@ def progress(title: str) -> Iterator[Callable[[str, float], None]]:
 
 
 def printable(text: object) -> str:
-    """Users' text without the control characters that a terminal would obey."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in str(text))
+    """Users' text without the control characters that a terminal would obey, or letters that it cannot encode."""
+    plain = "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in str(text))
+    encoding = sys.stdout.encoding or "utf-8"
+    return plain.encode(encoding, "backslashreplace").decode(encoding)
 
 
 def print_table(headers: list[str], rows: list[list[object]]) -> None:
