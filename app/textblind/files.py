@@ -7,7 +7,7 @@ import secrets
 from collections.abc import Iterable
 from pathlib import Path
 
-from textblind.errors import InvalidInput
+from textblind.errors import InvalidInput, quoted
 
 NOT_PICTURES = {".csv", ".db", ".ini", ".json", ".md", ".txt", ".xmp"}
 
@@ -47,7 +47,7 @@ def read_lines(path: Path) -> list[str]:
 
 def read_table(path: Path, required: set[str]) -> list[tuple[int, dict[str, str]]]:
     """A CSV file's line numbers and rows, from under the first line that names the `required` columns."""
-    text = read_text(path)
+    text = read_text(path) + "\n\n"  # the last row is now empty, unless an open quote swallows it
     for delimiter in ",;\t|":
         reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
         try:
@@ -56,6 +56,11 @@ def read_table(path: Path, required: set[str]) -> list[tuple[int, dict[str, str]
             raise InvalidInput(f"{path}, line {reader.line_num}: {error}.") from None
         for index, (_, cells) in enumerate(rows):
             if required <= set(header := [cell.lower() for cell in cells]):
+                if twice := [name for name in header if name and header.count(name) > 1]:
+                    raise InvalidInput(f"{path} has two columns named {quoted(twice[0])}. Rename or remove one.")
+                if rows[-1][1]:
+                    line = rows[-2][0] + 1 if len(rows) > 1 else 1
+                    raise InvalidInput(f"{path}, line {line}, opens a quote that is never closed. Close it.")
                 body = [(line, row) for line, row in rows[index + 1 :] if any(row) and row != cells]
                 if wide := next((line for line, row in body if any(row[len(header) :])), None):
                     raise InvalidInput(f"{path}, line {wide}, has more cells than the header. Quote its values.")

@@ -1,5 +1,6 @@
 """What a caller may ask: labels and templates, checked and merged."""
 
+import re
 import unicodedata
 from collections.abc import Iterable
 from typing import NamedTuple, Self
@@ -9,6 +10,7 @@ from textblind.schemas import Question
 from textblind.settings import Settings
 
 LONGEST_TEXT = 1_000  # characters; far past any model's context, and short enough to tokenise at once
+SURROGATE = re.compile(r"[\ud800-\udfff]")  # half an emoji, or an argument in another encoding; tokenizers crash on it
 
 
 class LabelSet(NamedTuple):
@@ -27,9 +29,11 @@ class LabelSet(NamedTuple):
                 raise TooLarge(f"{count} {name} are over the limit of {limit}. Send fewer.")
         if (longest := max(labels + templates, key=len))[LONGEST_TEXT:]:
             raise InvalidInput(f"{quoted(longest)} is over {LONGEST_TEXT} characters long. Shorten it.")
-        if len(labels) == 1 and "," in labels[0]:
+        if broken := next(filter(SURROGATE.search, labels + templates), None):
+            raise InvalidInput(f"{quoted(broken)} is not valid Unicode. Send labels and templates whole, as UTF-8.")
+        if len(labels) == 1 and ("," in labels[0] or "\n" in labels[0].strip()):
             raise InvalidInput(
-                f"The only label is {quoted(labels[0])}. Commas do not separate labels: "
+                f"The only label is {quoted(labels[0])}. Commas and line breaks do not separate labels: "
                 "repeat the field or option once for each label, or send an array of them."
             )
         for template in templates:
