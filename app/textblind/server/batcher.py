@@ -54,10 +54,10 @@ def _settle(queue: deque[tuple[T, Future[Any]]], most: int, run: Callable[[list[
     if not taken:
         return
     try:
-        results = run([work for work, _ in taken])
+        results = list(zip(taken, run([work for work, _ in taken]), strict=True))
     except Exception as error:
         for _, future in taken:
             future.set_exception(error)
     else:
-        for (_, future), result in zip(taken, results, strict=True):
+        for (_, future), result in results:
             future.set_result(result)

@@ -2,8 +2,9 @@
 
 import asyncio
 import json
-from collections.abc import AsyncGenerator, AsyncIterator, Sequence
-from contextlib import ExitStack, asynccontextmanager
+import re
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
 from typing import Any, TypeVar, get_origin
 from urllib.parse import parse_qsl
 
@@ -21,6 +22,27 @@ Model = TypeVar("Model", bound=Input)
 SLOWEST_UPLOAD = 8_192  # bytes a second, on average, after the first `upload_timeout`
 MOST_JSON_VALUES = 500_000  # a few bytes of JSON can become a hundred in memory
 SPARE_FIELDS = 100
+JSON_START = re.compile(rb"(\xef\xbb\xbf)?\s*\{")
+
+
+class _FormParser(MultiPartParser):
+    """Starlette's would read text that is not UTF-8 as Latin-1, and drop the last field of a form that is cut short."""
+
+    ended = False
+
+    def on_part_end(self) -> None:
+        part = self._current_part
+        try:
+            part.data.decode()
+        except UnicodeDecodeError:
+            raise InvalidInput(
+                f"The field {quoted(part.field_name)} is not UTF-8 text. "
+                "Send text as UTF-8, and an image as a file with a file name."
+            ) from None
+        super().on_part_end()
+
+    def on_end(self) -> None:
+        self.ended = True
 
 
 @asynccontextmanager
@@ -28,14 +50,12 @@ async def read(
     request: Request, model: type[Model], budget: Budget, settings: Settings, *, limit: int, files: int
 ) -> AsyncIterator[Model]:
     """The parsed body, of at most `limit` bytes and `files` files. Its bytes stay in `budget` until the block ends."""
-    with ExitStack() as held:
-        chunks = _chunks(request, budget, held, limit, settings.upload_timeout)
+    with budget.tab() as take:
+        chunks = _chunks(request, take, limit, settings.upload_timeout)
         yield model.parse(await _fields(request, chunks, model, settings, limit, files))
 
 
-async def _chunks(
-    request: Request, budget: Budget, held: ExitStack, limit: int, patience: float
-) -> AsyncGenerator[bytes]:
+async def _chunks(request: Request, take: Callable[[int], None], limit: int, patience: float) -> AsyncGenerator[bytes]:
     def refuse_past_limit(size: int) -> None:
         if size > limit:
             raise TooLarge(f"The request is over the limit of {limit / MB:.3g} MB. Send fewer or smaller images.")
@@ -53,7 +73,7 @@ async def _chunks(
             return
         refuse_past_limit(received + len(chunk))
         # Counted as it arrives: a caller cannot take the budget by only announcing a large body.
-        held.enter_context(budget.hold(len(chunk), own=received))
+        take(len(chunk))
         received += len(chunk)
         yield chunk
 
@@ -65,24 +85,26 @@ async def _fields(
     most_fields = settings.max_labels + settings.max_templates + files + SPARE_FIELDS
     try:
         if media_type == "multipart/form-data":
-            parser = MultiPartParser(
-                request.headers, chunks, max_files=files, max_fields=most_fields, max_part_size=limit
-            )
+            parser = _FormParser(request.headers, chunks, max_files=files, max_fields=most_fields, max_part_size=limit)
             parser.spool_max_size = limit  # the budget bounds memory; users' images never touch the disk
-            return _from_form((await parser.parse()).multi_items(), model)
+            form = await parser.parse()
+            if not parser.ended:
+                raise InvalidInput("The form is cut short: it lacks its closing boundary. Send it again.")
+            return _from_form(form.multi_items(), model)
     except MultiPartException as error:
         if error.message.startswith("Too many"):
             raise TooLarge(f"{error.message} Send fewer images, labels or templates.") from None
         raise InvalidInput(f"The form cannot be read: {error.message}") from None
-    body = b"".join([chunk async for chunk in chunks])
-    if media_type == "application/x-www-form-urlencoded" and not body.lstrip().startswith(
-        b"{"
-    ):  # as `curl -d` sends JSON
+    body = bytearray()
+    async for chunk in chunks:
+        body += chunk
+    # `curl -d` calls JSON a form.
+    if media_type == "application/x-www-form-urlencoded" and not JSON_START.match(body):
         return await asyncio.to_thread(_from_query, body, most_fields, model)
     return _from_json(body) if len(body) < MB else await asyncio.to_thread(_from_json, body)
 
 
-def _from_json(body: bytes) -> Any:
+def _from_json(body: bytearray) -> Any:
     if body.count(b",") + body.count(b"[") + body.count(b"{") > MOST_JSON_VALUES:
         raise TooLarge("The request holds too many values. Send fewer labels.")
     try:
@@ -91,13 +113,13 @@ def _from_json(body: bytes) -> Any:
         raise InvalidInput(f"The body is neither a multipart form nor JSON ({error}). Send one of the two.") from None
 
 
-def _from_query(body: bytes, most_fields: int, model: type[Input]) -> dict[str, Any]:
+def _from_query(body: bytearray, most_fields: int, model: type[Input]) -> dict[str, Any]:
     if body.count(b"&") >= most_fields:
         raise TooLarge("The form has too many fields. Send fewer images, labels or templates.")
     try:
         return _from_form(parse_qsl(body.decode("utf-8-sig"), True, strict_parsing=True, errors="strict"), model)
     except ValueError:
-        raise InvalidInput("The body is neither a form nor JSON. With curl, use -F image=@photo.jpg.") from None
+        raise InvalidInput("The body is neither a UTF-8 form nor JSON. With curl, use -F image=@photo.jpg.") from None
 
 
 def _from_form(items: Sequence[tuple[str, str | UploadFile]], model: type[Input]) -> dict[str, Any]:

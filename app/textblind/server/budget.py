@@ -1,6 +1,6 @@
 """Shared allowances, so that many legal requests together cannot exhaust the server."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from threading import Condition
 
@@ -19,15 +19,28 @@ class Budget:
             raise Overloaded(f"The server has too many {self._what}. Try again shortly.")
 
     @contextmanager
-    def hold(self, amount: int, *, own: int = 0) -> Iterator[None]:
-        """Take `amount` on top of the caller's `own`, or refuse at once."""
-        with self._released:
-            self.check(amount, own=own)
-            self.used += amount
-        try:
+    def hold(self, amount: int) -> Iterator[None]:
+        """Take `amount`, or refuse at once."""
+        with self.tab() as take:
+            take(amount)
             yield
+
+    @contextmanager
+    def tab(self) -> Iterator[Callable[[int], None]]:
+        """A function that takes more each time it is called, or refuses. All is given back when the block ends."""
+        own = 0
+
+        def take(amount: int) -> None:
+            nonlocal own
+            with self._released:
+                self.check(amount, own=own)
+                self.used += amount
+                own += amount
+
+        try:
+            yield take
         finally:
-            self._release(amount)
+            self._release(own)
 
     @contextmanager
     def wait_for(self, amount: int) -> Iterator[None]:
