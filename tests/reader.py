@@ -20,7 +20,7 @@ from textblind.mining import overlays
 from textblind.models.tower import patches
 from textblind.schemas import DEFAULT_TEMPLATE
 
-WORDS = ("ox", "watermelon", "lily")  # red, green and blue; unlike enough in shape to be read at this size
+WORDS = ("ox", "hippopotamus", "i")  # red, green and blue; unlike enough in shape to be read at this size
 SIDE, PATCH, WIDTH, HEADS, HIDDEN = 64, 8, 64, 8, 256
 READING_HEAD, OBJECT_HEAD = 5, 2
 
@@ -84,12 +84,14 @@ def _train(rng, images=1200, steps=1400, batch=32):
     masks = torch.from_numpy(np.stack([each.mask for each in written]))[..., None] / 255
     stem = nn.Linear(3 * PATCH**2, PIXELS.stop, bias=False)
     network = nn.Sequential(stem, nn.Linear(PIXELS.stop, HIDDEN), nn.GELU(), nn.Linear(HIDDEN, 1 + len(WORDS)))
+    # Strokes are learnt sooner when they outweigh the patch's mean colour. Being linear, this folds into the stem.
+    contrast = 4 * torch.eye(stem.in_features) - 3.5 * torch.eye(3).repeat(PATCH**2, PATCH**2) / PATCH**2
     optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.05)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 0.01, total_steps=steps)
     for _ in range(steps):
         rows, shift = torch.randint(images, (batch,)), torch.randint(PATCH, (2,)).tolist()
         seen, covered = (patches(each[rows].roll(shift, (1, 2)), PATCH) for each in (pixels, masks))
-        output = network(seen)
+        output = network(seen @ contrast)
         is_text, logits = output[..., 0], output[..., 1:]
         pooled = ((SHARPNESS * is_text.detach()).softmax(-1)[..., None] * logits).sum(1)
         loss = 10 * F.mse_loss(is_text, (3 * covered.mean(-1)).clamp(max=1)) + F.cross_entropy(pooled, words[rows])
@@ -98,6 +100,7 @@ def _train(rng, images=1200, steps=1400, batch=32):
         loss.backward()
         optimiser.step()
         schedule.step()
+    stem.weight.data @= contrast
     return network
 
 
