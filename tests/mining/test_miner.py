@@ -29,7 +29,7 @@ def photos(reader):
 @pytest.fixture
 def mine(backbone, reader):
     def run(photos=None, report=lambda stage, done: None, backbone=backbone, **fields):
-        recipe = Recipe(**{"samples": 16, "check_samples": 8, "vocabulary": reader.words} | fields)
+        recipe = Recipe.parse({"samples": 16, "check_samples": 8, "vocabulary": reader.words} | fields)
         return Miner(backbone, recipe, photos, report=report).run()
 
     return run
