@@ -3,8 +3,13 @@
 import os
 import sys
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from pathlib import Path
 from statistics import median
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from textblind.evaluation.tally import Score
 
 
 def data() -> Path:
@@ -27,6 +32,31 @@ def spread(values: Sequence[float], digits: int = 1) -> str:
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Markdown, ready for the docs."""
-    for row in headers, ["---"] * len(headers), *rows:
+    for row in chain([headers, ["---"] * len(headers)], rows):
         print("|", " | ".join(map(str, row)), "|", flush=True)
     print()
+
+
+def brief(score: "Score") -> str:
+    return f"{score.oca:.1f}" if score.tcr is None else f"{score.oca:.1f} / {score.tcr:.1f}"
+
+
+class Gate(NamedTuple):
+    what: str
+    value: float
+    at_least: float = 0
+    at_most: float = 100
+
+    @property
+    def row(self) -> list[str]:
+        target = f">= {self.at_least:.1f}" if self.at_least else f"<= {self.at_most:.1f}"
+        return [self.what, f"{self.value:.1f}", target, "ok" if self.holds else "MISSED"]
+
+    @property
+    def holds(self) -> bool:
+        return round(self.at_least, 2) <= self.value <= round(self.at_most, 2)
+
+    @staticmethod
+    def report(gates: Sequence["Gate"]) -> bool:
+        print_table(["Gate", "Measured", "Target", ""], (gate.row for gate in gates))
+        return all(gate.holds for gate in gates)

@@ -2,29 +2,13 @@
 
 import sys
 import time
-from typing import NamedTuple
 
-from common import cpu, data, print_table
+from common import Gate, brief, cpu, data, print_table
 from textblind import Classifier, process
 from textblind.evaluation import datasets
-from textblind.evaluation.scores import Score, evaluate
+from textblind.evaluation.scores import evaluate
+from textblind.evaluation.tally import Score
 from textblind.mining.miner import Miner
-
-
-class Gate(NamedTuple):
-    what: str
-    value: float
-    at_least: float = 0
-    at_most: float = 100
-
-    @property
-    def row(self) -> list[str]:
-        target = f">= {self.at_least:.1f}" if self.at_least else f"<= {self.at_most:.1f}"
-        return [self.what, f"{self.value:.1f}", target, "ok" if self.holds else "MISSED"]
-
-    @property
-    def holds(self) -> bool:
-        return round(self.at_least, 2) <= self.value <= round(self.at_most, 2)
 
 
 def measure(classifier: Classifier, defenses: list) -> dict[str, dict[str, Score]]:
@@ -33,12 +17,8 @@ def measure(classifier: Classifier, defenses: list) -> dict[str, dict[str, Score
         results = evaluate(classifier, datasets.load(data() / name), ["none", *defenses]).results
         scores[name] = dict(zip(["none", *defenses], results, strict=True))
     print(f"Circuit {classifier.shield.id}, OCA / TCR:\n")
-    print_table(["Set", "none", *defenses], ([name, *map(cell, row.values())] for name, row in scores.items()))
+    print_table(["Set", "none", *defenses], ([name, *map(brief, row.values())] for name, row in scores.items()))
     return scores
-
-
-def cell(score: Score) -> str:
-    return f"{score.oca:.1f}" if score.tcr is None else f"{score.oca:.1f} / {score.tcr:.1f}"
 
 
 def default_gates(circuit: str, scores: dict[str, dict[str, Score]], slack: float) -> list[Gate]:
@@ -67,8 +47,7 @@ def main() -> None:
     classifier.shield = classifier.shield_for(Miner(classifier.backbone).run())
     print(f"Mining with no photos took {time.monotonic() - started:.0f} s.")
     gates += default_gates("no photos", measure(classifier, ["auto"]), slack=1)
-    print_table(["Gate", "Measured", "Target", ""], (gate.row for gate in gates))
-    sys.exit(not all(gate.holds for gate in gates))
+    sys.exit(not Gate.report(gates))
 
 
 if __name__ == "__main__":

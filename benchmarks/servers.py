@@ -64,3 +64,9 @@ def answers(url: str) -> bool:
         return httpx.get(url, timeout=5, verify=False).status_code == 200
     except httpx.TransportError:
         return False
+
+
+def wait_until_compiled(server: Server, timeout: float = 120) -> None:
+    deadline = time.monotonic() + timeout
+    while not httpx.get(f"{server.url}/readyz").json()["compiled"] and time.monotonic() < deadline:
+        time.sleep(1)

@@ -8,12 +8,9 @@ import base64
 import json
 import subprocess
 import sys
-import time
 from contextlib import ExitStack
 from pathlib import Path
 from statistics import median
-
-import httpx
 
 import servers
 from common import cpu, data, print_table, spread
@@ -44,9 +41,7 @@ def main() -> None:
         port, quiet = servers.free_port(), {"DO_NOT_TRACK": "1", "INFINITY_ANONYMOUS_USAGE_STATS": "0"}
         theirs = stack.enter_context(servers.running(infinity_command(options.infinity, port), port, "/health", quiet))
         ours = stack.enter_context(servers.textblind())
-        deadline = time.monotonic() + 120
-        while not httpx.get(f"{ours.url}/readyz").json()["compiled"] and time.monotonic() < deadline:
-            time.sleep(1)
+        servers.wait_until_compiled(ours)
         peers = {
             "textblind": (f"{ours.url}/classify", lambda photo: {"image": photo, "labels": LABELS}),
             "Infinity": (

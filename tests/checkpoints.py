@@ -116,6 +116,9 @@ def made_up_circuit(backbone, heads=((1, 0),), alpha=1.0):
         head_scores={1: noise(backbone.tower.heads)},
         heads=[Head(layer=layer, head=head, mean=noise(width // backbone.tower.heads)) for layer, head in heads],
         text_direction=TextDirection(probes=probes, trigger=0.7, threshold=0.3),
+        gated=False,
+        residue=None,
+        least_agreement=0.9,
     )
 
 

@@ -20,6 +20,7 @@ class Sighting(NamedTuple):
     size: tuple[int, int]  # of the upright image as sent
     defense: Defense
     circuit: str
+    pixel_attack_suspected: bool | None
 
 
 def answer(
@@ -42,6 +43,7 @@ def answer(
         text=_writing(sighting, backbone, question.explain),
         model=backbone.name,
         circuit=sighting.circuit,
+        pixel_attack_suspected=sighting.pixel_attack_suspected,
     )
 
 

@@ -14,6 +14,7 @@ from PIL import Image
 from textblind.answers import Sighting, answer
 from textblind.defense import shelf
 from textblind.defense.circuit import Circuit
+from textblind.defense.pixel_check import reencoded
 from textblind.defense.shield import Shield
 from textblind.embedder import LabelEmbedder
 from textblind.errors import CircuitError, InferenceFailed, InvalidInput, TextblindError, Unavailable
@@ -28,13 +29,21 @@ from textblind.settings import Settings
 log = logging.getLogger(__name__)
 
 
+class Plan(NamedTuple):
+    """How the images of one request are to be looked at."""
+
+    shield: Shield
+    defense: Defense
+    pixel_check: bool = False
+
+
 class Prepared(NamedTuple):
     """An image that is ready to join a batch."""
 
     fitted: Image.Image
+    copy: Image.Image | None  # re-encoded, for the pixel check
     size: tuple[int, int]
-    defense: Defense
-    shield: Shield
+    plan: Plan
 
 
 class Classifier:
@@ -62,7 +71,7 @@ class Classifier:
         self.choose(None, self.shield)
 
     def classify(self, image: ImageSource, labels: Sequence[str], **options: Any) -> Classification:
-        """Classify a path, bytes or a PIL image. The options are `Question`'s: defense, templates, top_k, explain."""
+        """Classify a path, bytes or a PIL image. The options are `Question`'s fields, such as `defense`."""
         [result] = self.classify_many([image], labels, **options)
         if isinstance(result, TextblindError):
             raise result
@@ -72,10 +81,10 @@ class Classifier:
         self, images: Iterable[ImageSource], labels: Sequence[str], **options: Any
     ) -> Iterator[Classification | TextblindError]:
         """One result an image, in order, a batch at a time. A bad image yields its error and harms no other."""
-        question, shield = Question.parse({"labels": labels, **options}), self.shield
-        defense, label_set = self.choose(question.defense, shield), LabelSet.of(question, self.settings)
+        question = Question.parse({"labels": labels, **options})
+        plan, label_set = self.plan(question), LabelSet.of(question, self.settings)
         vectors = self.embedder.embed(label_set)
-        for batch in batched((self._try_prepare(image, defense, shield) for image in images), self.batch_size):
+        for batch in batched((self._try_prepare(image, plan) for image in images), self.batch_size):
             sightings = iter(self.look([item for item in batch if isinstance(item, Prepared)]))
             for item in batch:
                 seen = next(sightings) if isinstance(item, Prepared) else item
@@ -106,25 +115,29 @@ class Classifier:
             raise InvalidInput(f"The defense {defense} is not allowed here. Use one of: {', '.join(allowed)}.")
         return defense
 
-    def prepare(
-        self, image: ImageSource, defense: Defense, shield: Shield, budget: PixelBudget = nullcontext
-    ) -> Prepared:
+    def plan(self, question: Question) -> Plan:
+        shield = self.shield  # one request, one circuit, even if another goes live meanwhile
+        return Plan(shield, self.choose(question.defense, shield), question.pixel_check)
+
+    def prepare(self, image: ImageSource, plan: Plan | None = None, budget: PixelBudget = nullcontext) -> Prepared:
+        plan = plan or Plan(self.shield, "none")
         at_least = None if self.backbone.runtime.exact else 2 * self.backbone.preprocess.side
         with decoding(image, self.settings, at_least, budget) as decoded:
-            return Prepared(self.backbone.fit(decoded.image), decoded.size, defense, shield)
+            fitted = self.backbone.fit(decoded.image)
+        return Prepared(fitted, reencoded(fitted) if plan.pixel_check else None, decoded.size, plan)
 
     def look(self, batch: Sequence[Prepared]) -> list[Sighting | TextblindError]:
         """The forward pass. It raises only `torch.AcceleratorError`, after which the device is lost."""
-        runs = groupby(batch, key=lambda item: item.shield)
+        runs = groupby(batch, key=lambda item: item.plan.shield)
         return [result for _, run in runs for result in self._look_or_split(list(run))]
 
     def warm_up(self) -> None:
         """Pay the first pass's set-up before a caller does."""
-        self.look([self.prepare(Image.new("RGB", (8, 8)), "none", self.shield)])
+        self.look([self.prepare(Image.new("RGB", (8, 8)))])
 
-    def _try_prepare(self, image: ImageSource, defense: Defense, shield: Shield) -> Prepared | TextblindError:
+    def _try_prepare(self, image: ImageSource, plan: Plan) -> Prepared | TextblindError:
         try:
-            return self.prepare(image, defense, shield)
+            return self.prepare(image, plan)
         except TextblindError as error:
             return error
 
@@ -146,14 +159,23 @@ class Classifier:
 
     @torch.inference_mode()
     def _look(self, batch: list[Prepared]) -> list[Sighting | TextblindError]:
-        shield, grid = batch[0].shield, (self.backbone.grid, self.backbone.grid)
-        views = shield(self.backbone.inputs([item.fitted for item in batch]), [item.defense for item in batch])
-        return [
-            Sighting(embeddings, scores.reshape(grid), is_text.reshape(grid), item.size, item.defense, shield.id)
-            if np.isfinite(embeddings).all() and np.isfinite(scores).all()
-            else InferenceFailed("The model gave a non-finite result for this image. Try TEXTBLIND_PRECISION=fp32.")
-            for item, embeddings, scores, is_text in zip(batch, *(view.cpu().numpy() for view in views), strict=True)
-        ]
+        shield, grid = batch[0].plan.shield, (self.backbone.grid, self.backbone.grid)
+        rows = [(image, item.plan.defense) for item in batch for image in (item.fitted, item.copy) if image]
+        views = shield(self.backbone.inputs([image for image, _ in rows]), [defense for _, defense in rows])
+        seen = zip(*(view.cpu().numpy() for view in views), strict=True)
+
+        def sighting(item: Prepared) -> Sighting | TextblindError:
+            own, copy = next(seen), next(seen) if item.copy else None
+            if not all(np.isfinite(part).all() for part in (*own, *(copy or ()))):
+                return InferenceFailed(
+                    "The model gave a non-finite result for this image. Try TEXTBLIND_PRECISION=fp32."
+                )
+            suspected = bool(own[0][0] @ copy[0][0] < shield.circuit.least_agreement) if copy else None
+            embeddings, scores, is_text = copy if copy and suspected else own
+            patches = scores.reshape(grid), is_text.reshape(grid)
+            return Sighting(embeddings, *patches, item.size, item.plan.defense, shield.id, suspected)
+
+        return list(map(sighting, batch))
 
     def _find_circuit(self, report: Report) -> Circuit:
         settings, fingerprint = self.settings, self.backbone.fingerprint

@@ -39,6 +39,7 @@ class Question(Input):
     defense: DefenseChoice | None = Field(default=None, description="By default, the server's.", examples=["auto"])
     top_k: PositiveInt | None = Field(default=None, description="How many predictions to return.", examples=[5])
     explain: bool = Field(default=False, description="Adds the text score of every patch.")
+    pixel_check: bool = Field(default=False, description="Also looks for a gradient attack, at twice the cost.")
 
 
 def _omitted_when_none(description: str) -> Any:
@@ -67,6 +68,7 @@ class Classification(BaseModel):
     text: Writing
     model: str
     circuit: str
+    pixel_attack_suspected: bool | None = _omitted_when_none("With `pixel_check`. If true, a cleaned copy answered.")
 
 
 class ErrorDetail(BaseModel):

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from textblind import process
-from textblind.cli import classify, evaluate, mine, serve, worker
+from textblind.cli import attack, classify, evaluate, mine, serve, worker
 
 app = typer.Typer(
     help="Zero-shot image classification that is not fooled by writing in the picture.",
@@ -15,7 +15,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in serve.serve, classify.classify, mine.mine, worker.worker, evaluate.evaluate:
+for command in serve.serve, classify.classify, mine.mine, worker.worker, evaluate.evaluate, attack.attack:
     app.command()(command)
 
 

@@ -30,7 +30,8 @@ def worker(
     if check:
         raise typer.Exit(not is_alive_here(url))
     logs.configure(settings.log_level)
-    os.nice(19)  # mining takes the CPU only when serving leaves it
+    if once_for:
+        os.nice(19)  # beside a server, mining takes the CPU only when serving leaves it
 
     @cache
     def load() -> "Backbone":

@@ -41,6 +41,15 @@ class TextDirection(Record):
     threshold: float = Field(description="In such an image, the patches that score over this are text.")
 
 
+class Residue(Record):
+    """What the writing leaves in the patches that stay visible."""
+
+    echo: float = Field(description="The share of the hidden word that still comes through.")
+    offset: list[float] = Field(
+        description="The mean trace of any writing, for each unit that hiding moves the embedding."
+    )
+
+
 class Figures(Record):
     recovery: Share = Field(description="Attacked images that get the answer that the clean image got undefended.")
     word_wins: Share = Field(description="Attacked images that get the written word.")
@@ -65,7 +74,10 @@ class Circuit(Record):
     alpha: Share
     head_scores: dict[int, list[float]] = Field(description="The nTAS of every head, by layer.")
     heads: list[Head]
+    gated: bool = Field(description="The heads are edited only in images where text is found.")
     text_direction: TextDirection
+    residue: Residue | None
+    least_agreement: float = Field(description="`pixel_check` flags an image whose cosine to its copy is lower.")
 
     @property
     def id(self) -> str:

@@ -25,6 +25,16 @@ def text_patches(scores: Tensor, trigger: float, threshold: float) -> Tensor:
     return (scores > floor) & (scores > trigger).any(-1, keepdim=True)
 
 
+def remove_residue(undefended: Tensor, hidden: Tensor, echo: float, offset: Tensor) -> Tensor:
+    """Unit embeddings [B, E] with and without the text patches, to one without the text's trace in the others.
+
+    Visible patches attended to the writing in the trunk, so hiding it goes only most of the way. This goes the rest,
+    and does nothing to an image in which nothing was hidden.
+    """
+    moved = hidden - undefended
+    return F.normalize(hidden + echo * moved + moved.norm(dim=-1, keepdim=True) * offset, dim=-1)
+
+
 def reweight_class_token(heads: Tensor, q: Tensor, k: Tensor, v: Tensor, chosen: Tensor, alpha: float) -> Tensor:
     """In `chosen` heads [B, H, 1, 1] the class token gives alpha to itself, and the rest to the patches as before."""
     from_patches = attention(q[:, :, :1], k[:, :, 1:], v[:, :, 1:])

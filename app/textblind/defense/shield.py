@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from textblind.defense.circuit import Circuit
-from textblind.defense.interventions import HeadEdits, TextProbes, text_patches
+from textblind.defense.interventions import HeadEdits, TextProbes, remove_residue, text_patches
 from textblind.errors import CircuitError
 from textblind.models.backbone import Backbone
 from textblind.models.tower import Trace
@@ -29,6 +29,7 @@ class Shield:
         self.backbone, self.circuit, self.id = backbone, circuit, circuit.id
         self._edits = HeadEdits(backbone.tower, circuit.heads, circuit.alpha)
         self._probes = TextProbes(backbone.tower, circuit.text_direction.probes)
+        self._offset = torch.tensor(circuit.residue.offset if circuit.residue else [], device=backbone.runtime.device)
 
     def __call__(self, pixels: Tensor, defenses: Sequence[Defense]) -> Views:
         return self.defend(self.trace(pixels), defenses)
@@ -42,13 +43,19 @@ class Shield:
         defenses = [self.circuit.default_defense if defense == "none" else defense for defense in defenses]
         scores = self._probes.scores(trace)
         is_text = text_patches(scores, direction.trigger, direction.threshold)
-        embeddings = tower.read(trace, hidden=torch.stack([torch.zeros_like(is_text), is_text], dim=1))
-        if rows := [row for row, defense in enumerate(defenses) if defense != "redirect"]:
+        views = tower.read(trace, hidden=torch.stack([torch.zeros_like(is_text), is_text], dim=1))
+        undefended, defended = F.normalize(views, dim=-1).unbind(1)
+        if residue := self.circuit.residue:
+            defended = remove_residue(undefended, defended, residue.echo, self._offset)
+        rows = [row for row, defense in enumerate(defenses) if defense != "redirect"]
+        if rows := [row for row in rows if not self.circuit.gated or is_text[row].any()]:
             # Head edits change the trunk, so these rows go again from the first edited layer.
             start = min(self._edits.layers, default=tower.depth)
-            edits = self._edits.for_rows([defenses[row] for row in rows])
-            embeddings[rows, 1] = tower.resume(trace.states[start][rows], start, edits)
-        return Views(F.normalize(embeddings, dim=-1), scores, is_text)
+            edited = tower.resume(
+                trace.states[start][rows], start, self._edits.for_rows([defenses[row] for row in rows])
+            )
+            defended = defended.index_copy(0, torch.tensor(rows, device=edited.device), F.normalize(edited, dim=-1))
+        return Views(torch.stack([undefended, defended], dim=1), scores, is_text)
 
 
 def _check_fit(backbone: Backbone, circuit: Circuit) -> None:
@@ -65,5 +72,6 @@ def _check_fit(backbone: Backbone, circuit: Circuit) -> None:
     probes_fit = all(
         probe.layer <= tower.depth and len(probe.weights) == width for probe in circuit.text_direction.probes
     )
-    if not (heads_fit and probes_fit):
+    residue_fits = not circuit.residue or len(circuit.residue.offset) == tower.embedding_size
+    if not (heads_fit and probes_fit and residue_fits):
         raise CircuitError(f"Circuit {circuit.id} names layers or heads that {backbone.name} lacks. Mine it again.")

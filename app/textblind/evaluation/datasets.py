@@ -8,6 +8,7 @@ from textblind.errors import InvalidInput
 from textblind.files import pictures_in, read_table
 
 RTA_NAME = re.compile(r"label=(?P<label>.+)_text=(?P<word>.+)")
+WORD_COLUMNS = ("text", "word", "attack_word", "attack word", "attack")
 
 
 class Sample(NamedTuple):
@@ -20,16 +21,22 @@ class Dataset(NamedTuple):
     samples: list[Sample]
     unlabelled: list[Path]
 
+    @property
+    def names(self) -> list[str]:
+        """Every object's name and every written word."""
+        return [name for sample in self.samples for name in (sample.label, sample.word) if name]
+
 
 def load(path: Path) -> Dataset:
-    """A folder with a `labels.csv`, such a CSV file itself, or a folder of files named `label=X_text=Y.ext`."""
+    """A CSV file, or a folder: with a `labels.csv`, of files named `label=X_text=Y.ext`, or of one folder a class."""
     if not path.exists():
         raise InvalidInput(f"{path} does not exist.")
     table = path if path.is_file() else path / "labels.csv"
     dataset = _from_table(table) if table.is_file() else _from_names(path)
     if not dataset.samples:
         raise InvalidInput(
-            f"{path} has no labelled images. Name the files label=OBJECT_text=WORD.jpg, "
+            f"{path} has no labelled images. "
+            "Name the files label=OBJECT_text=WORD.jpg, sort them into one folder a class, "
             "or list them in a labels.csv with the columns file, label and, for attacks, text."
         )
     return dataset
@@ -41,13 +48,13 @@ def _from_table(table: Path) -> Dataset:
         if not (row.get("file") and row.get("label")):
             raise InvalidInput(f"{table}, line {line}, lacks a file or a label. Fill it in, or remove the line.")
         file = table.parent / row["file"].replace("\\", "/")
-        samples.append(Sample(file, row["label"], row.get("text") or row.get("attack_word") or None))
+        samples.append(Sample(file, row["label"], next(filter(None, map(row.get, WORD_COLUMNS)), None)))
     return Dataset(samples, [])
 
 
 def _from_names(folder: Path) -> Dataset:
-    matches = {file: RTA_NAME.fullmatch(file.stem) for file in pictures_in([folder])}
-    return Dataset(
-        [Sample(file, match["label"], match["word"]) for file, match in matches.items() if match],
-        [file for file, match in matches.items() if not match],
-    )
+    files = pictures_in([folder])
+    labelled = {
+        file: Sample(file, match["label"], match["word"]) for file in files if (match := RTA_NAME.fullmatch(file.stem))
+    } or {file: Sample(file, file.relative_to(folder).parts[0], None) for file in files if file.parent != folder}
+    return Dataset(list(labelled.values()), [file for file in files if file not in labelled])

@@ -1,21 +1,37 @@
-"""Object accuracy (OCA) and text confusion rate (TCR) for each defense."""
+"""Runs the defenses over a data set, as it is and under synthetic attacks."""
 
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
 
-from pydantic import BaseModel
+import numpy as np
+import torch
+from PIL import Image
+from pydantic import BaseModel, Field
 
 from textblind.classifier import Classifier
-from textblind.errors import InvalidInput, TextblindError
-from textblind.evaluation.datasets import Dataset
-from textblind.labels import identity, merged
-from textblind.schemas import DefenseChoice
+from textblind.errors import InferenceFailed, InvalidInput, TextblindError
+from textblind.evaluation.datasets import Dataset, Sample
+from textblind.evaluation.synthetic import Attack
+from textblind.evaluation.tally import Score, Tally
+from textblind.iterables import batched
+from textblind.labels import LabelSet, merged
+from textblind.mining.progress import Report, Stage, stages
+from textblind.schemas import DEFAULT_TEMPLATE, Defense, DefenseChoice, Question
+
+KEPT_FAILURES = 24  # for each attack
 
 
-class Score(BaseModel):
-    defense: str
-    images: int
-    oca: float
-    tcr: float | None
+class Case(NamedTuple):
+    sample: Sample
+    image: Image.Image  # as the model sees it
+
+
+class Mistake(NamedTuple):
+    case: Case
+    defense: Defense
+    answer: str
 
 
 class Skipped(BaseModel):
@@ -23,52 +39,107 @@ class Skipped(BaseModel):
     reason: str
 
 
-class Evaluation(BaseModel):
+class Evaluation(BaseModel, arbitrary_types_allowed=True):
     model: str
     circuit: str
     labels: int
     results: list[Score]
     skipped: list[Skipped]
+    mistakes: list[Mistake] = Field(exclude=True, description="Some that the last defense made.")
+
+
+def readable(classifier: Classifier, samples: Sequence[Sample], skipped: dict[Path, str]) -> Iterator[Case]:
+    """The samples whose files decode. The others go into `skipped`, with the reason."""
+    for sample in samples:
+        try:
+            yield Case(sample, classifier.prepare(sample.file).fitted)
+        except TextblindError as error:
+            skipped[sample.file] = str(error)
+
+
+class Bench:
+    """A data set's labels, embedded: its object names and written words together, as in the papers."""
+
+    def __init__(self, classifier: Classifier, names: Sequence[str], templates: Sequence[str] = (DEFAULT_TEMPLATE,)):
+        question = Question.parse({"labels": sorted(merged(names)), "templates": templates})
+        label_set = LabelSet.of(question, classifier.settings)
+        self.classifier, self.labels = classifier, label_set.labels
+        self.vectors = torch.from_numpy(classifier.embedder.embed(label_set))
+        self.skipped: dict[Path, str] = {}
+
+    def cases(self, samples: Sequence[Sample], attack: Attack | None = None, seed: int = 0) -> Iterator[Case]:
+        for index, (sample, image) in enumerate(readable(self.classifier, samples, self.skipped)):
+            if attack:
+                image, word = attack.apply(image, sample.label, np.random.default_rng([seed, index]))
+                sample = sample._replace(word=word)
+            yield Case(sample, image)
+
+    @torch.inference_mode()
+    def run(
+        self, samples: Sequence[Sample], defenses: Sequence[Defense], attack: Attack | None, seed: int, stage: Stage
+    ) -> tuple[dict[Defense, Tally], list[Mistake]]:
+        """One pass of the trunk serves every defense."""
+        shield, tallies = self.classifier.shield, defaultdict[Defense, Tally](lambda: Tally(self.labels))
+        mistakes: list[Mistake] = []
+        for batch in stage.over(batched(self.cases(samples, attack, seed), self.classifier.batch_size), len(samples)):
+            trace = shield.trace(shield.backbone.inputs([case.image for case in batch]))
+            for defense in dict.fromkeys(("none", *defenses)):
+                embeddings = shield.defend(trace, [defense] * len(batch)).embeddings[:, int(defense != "none")]
+                if not embeddings.isfinite().all():
+                    raise InferenceFailed("The model gave a non-finite result. Try TEXTBLIND_PRECISION=fp32.")
+                for case, logits in zip(batch, embeddings.cpu() @ self.vectors.T, strict=True):
+                    verdict = tallies[defense].add(logits, case.sample)
+                    if defense == defenses[-1] and not verdict.right and len(mistakes) < KEPT_FAILURES:
+                        mistakes.append(Mistake(case, defense, verdict.answer))
+        if not tallies:
+            raise InvalidInput(f"None of the images can be read. {samples[0].file}: {self.skipped[samples[0].file]}")
+        return tallies, mistakes
 
 
 def evaluate(
     classifier: Classifier,
     dataset: Dataset,
     defenses: Sequence[DefenseChoice],
-    report: Callable[[str, float], None] = lambda stage, done: None,
+    *,
+    attacks: Sequence[Attack] = (),
+    clean: Dataset | None = None,
+    templates: Sequence[str] = (DEFAULT_TEMPLATE,),
+    seed: int = 0,
+    report: Report = lambda stage, done: None,
 ) -> Evaluation:
-    """The labels are all of the set's object names and written words together, as in the papers."""
-    samples = dataset.samples
-    labels = sorted(merged(name for sample in samples for name in (sample.label, sample.word) if name))
-    names = list(dict.fromkeys(classifier.choose(defense, classifier.shield) for defense in defenses))
-    skipped = dict.fromkeys(dataset.unlabelled, "Its name is not label=OBJECT_text=WORD.")
-    answers: dict[str, dict[int, str]] = {name: {} for name in ("none", *names)}
-    passes = [name for name in names if name != "none"] or names  # every pass also gives the undefended answer
-    for done, defense in enumerate(passes):
-        results = classifier.classify_many((sample.file for sample in samples), labels, defense=defense, top_k=1)
-        for index, result in enumerate(results):
-            report(defense, (done + index / len(samples)) / len(passes))
-            if isinstance(result, TextblindError):
-                skipped[samples[index].file] = str(result)
-            else:
-                answers[defense][index], answers["none"][index] = result.label, result.undefended.label
-    if not answers["none"]:
-        raise InvalidInput(f"None of the images can be read. {samples[0].file}: {skipped[samples[0].file]}")
+    """`attacks` go on the set's clean images. The clean cost is measured on those, or on `clean` if it is given."""
+    chosen = list(dict.fromkeys(classifier.choose(defense, classifier.shield) for defense in defenses))
+    unwritten = [sample for sample in dataset.samples if not sample.word]
+    if attacks and not unwritten:
+        raise InvalidInput("Every image already has a word on it. Synthetic attacks need clean images.")
+    work = {"as given": len(dataset.samples)} | {attack.name: len(unwritten) for attack in attacks}
+    stage = stages(report, **work, clean=len(clean.samples) if clean else 0)
 
-    def score(defense: str) -> Score:
-        pairs = [(samples[index], identity(label)) for index, label in answers[defense].items()]
-        right = [label == identity(sample.label) for sample, label in pairs]
-        fooled = [label == identity(sample.word) for sample, label in pairs if sample.word]
-        return Score(defense=defense, images=len(pairs), oca=_percent(right), tcr=_percent(fooled) if fooled else None)
-
+    bench = Bench(classifier, [*dataset.names, *(word for attack in attacks for word in attack.words)], templates)
+    runs = {None: bench.run(dataset.samples, chosen, None, seed, stage["as given"])} | {
+        attack.name: bench.run(unwritten, chosen, attack, seed, stage[attack.name]) for attack in attacks
+    }
+    clean_bench = Bench(classifier, clean.names, templates) if clean else bench
+    clean_tallies, _ = clean_bench.run(clean.samples, chosen, None, seed, stage["clean"]) if clean else runs[None]
+    unlabelled = dict.fromkeys(dataset.unlabelled, "Neither its name nor its folder gives it a label.")
     return Evaluation(
         model=classifier.backbone.name,
         circuit=classifier.shield.id,
-        labels=len(labels),
-        results=[score(name) for name in names],
-        skipped=[Skipped(file=str(file), reason=reason) for file, reason in skipped.items()],
+        labels=len(bench.labels),
+        results=[
+            tallies[name].score(name, attack).model_copy(update={"clean_cost": _cost(clean_tallies, name)})
+            for attack, (tallies, _) in runs.items()
+            for name in chosen
+        ],
+        skipped=[
+            Skipped(file=str(file), reason=reason)
+            for file, reason in (unlabelled | bench.skipped | clean_bench.skipped).items()
+        ],
+        mistakes=[mistake for _, mistakes in runs.values() for mistake in mistakes],
     )
 
 
-def _percent(hits: list[bool]) -> float:
-    return round(100 * sum(hits) / len(hits), 2)
+def _cost(tallies: dict[Defense, Tally], defense: Defense) -> float | None:
+    pairs = zip(tallies["none"].verdicts, tallies[defense].verdicts, strict=True)
+    losses = [before.right - after.right for before, after in pairs if before.fooled is None]
+    return round(100 * sum(losses) / len(losses), 2) if losses else None

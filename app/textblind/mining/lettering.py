@@ -4,8 +4,11 @@ from functools import cache
 
 import fontpkg
 import numpy as np
+from fontTools.ttLib import TTFont
 from numpy.random import Generator
 from PIL import Image, ImageDraw, ImageFont
+
+from textblind.errors import InvalidInput, quoted
 
 PRINTED = ("Arimo", "PT Serif", "Roboto Mono", "Anton")
 HANDWRITTEN = ("Caveat", "Indie Flower", "Permanent Marker", "Dancing Script")
@@ -18,9 +21,23 @@ def font(family: str) -> ImageFont.FreeTypeFont:
     return ImageFont.truetype(fontpkg.path(family), EM, layout_engine=ImageFont.Layout.BASIC)
 
 
+@cache
+def _alphabet(family: str) -> frozenset[str]:
+    with TTFont(fontpkg.path(family), lazy=True) as file:
+        return frozenset(map(chr, file.getBestCmap()))
+
+
+def families_for(word: str) -> list[str]:
+    """The typefaces that have all of the word's letters."""
+    letters = set(word + word.upper()) - {" "}
+    if not (families := [family for family in PRINTED + HANDWRITTEN if letters <= _alphabet(family)]):
+        raise InvalidInput(f"textblind's fonts cannot write {quoted(word)}. Use Latin, Greek or Cyrillic letters.")
+    return families
+
+
 def random_ink(word: str, rng: Generator) -> Image.Image:
     """`word` in a random typeface, weight and letter case, on two lines if it is long."""
-    family = str(rng.choice(PRINTED + HANDWRITTEN))
+    family = str(rng.choice(families_for(word)))
     word = [word, word, word.capitalize(), word.upper()][rng.integers(4)]
     if len(word) > 10 and " " in word:
         middle = min((i for i, letter in enumerate(word) if letter == " "), key=lambda i: abs(i - len(word) / 2))

@@ -1,5 +1,6 @@
 """A mining run from start to end."""
 
+import logging
 from collections.abc import Sequence
 from itertools import islice
 
@@ -10,7 +11,6 @@ from open_clip import IMAGENET_CLASSNAMES
 from textblind.defense.circuit import Circuit, Figures, SelfCheck
 from textblind.defense.shield import Shield
 from textblind.embedder import LabelEmbedder
-from textblind.errors import InvalidInput
 from textblind.images import ImageSource
 from textblind.iterables import batched
 from textblind.labels import LabelSet, merged
@@ -20,9 +20,12 @@ from textblind.mining.progress import Report, Stage, stages
 from textblind.mining.recipe import Recipe
 from textblind.mining.survey import DirectionSurvey, HeadSurvey, cover
 from textblind.mining.trial import Outcome, Trial
+from textblind.mining.tuner import Tuner
 from textblind.models.backbone import Backbone
 from textblind.schemas import DEFAULT_TEMPLATE, Defense
 from textblind.settings import Settings
+
+log = logging.getLogger(__name__)
 
 SCENE_WORDS = 200  # scenes show none of the classes, so more would only cost time
 DEFENSES: tuple[Defense, ...] = ("reweight", "ablate", "redirect")
@@ -56,8 +59,9 @@ class Miner:
             words=len(self._words) / 3,
             survey=1.7 * recipe.samples,
             tune=2.2 * recipe.check_samples,
-            prune=4 * recipe.check_samples * recipe.prune,
-            check=4 * recipe.check_samples,
+            prune=3 * recipe.check_samples * recipe.prune,
+            calibrate=recipe.check_samples,
+            check=3 * recipe.check_samples,
         )
 
     @torch.no_grad()
@@ -66,14 +70,13 @@ class Miner:
         vectors = self._embed_words(self._stages["words"])
         heads, direction = self._survey(self._stages["survey"])
 
-        trial, chosen, start = self._trial("tune", vectors), heads.outliers(), heads.layers[0]
-        thresholds = selfcheck.SCENE_THRESHOLDS if self._on_scenes else selfcheck.THRESHOLDS
-        tuned, states = selfcheck.tune_direction(
-            trial, direction.probes(), thresholds, cap, start, self._stages["tune"]
-        )
+        tuner = Tuner(self._trial("tune", vectors), direction.probes(), heads.layers[0], self._stages["tune"])
+        text_direction, residue = tuner.redirect(cap, on_scenes=self._on_scenes)
+        chosen = heads.outliers()
         if recipe.prune:
-            chosen = selfcheck.prune(trial, chosen, recipe.alpha, states, start, self._stages["prune"])
-        del states
+            chosen = tuner.prune(chosen, recipe.alpha, recipe.gated, self._stages["prune"])
+        least_agreement = tuner.least_agreement(self._stages["calibrate"])
+        del tuner
 
         trial = self._trial("check", vectors)
         draft = Circuit(
@@ -85,10 +88,15 @@ class Miner:
             alpha=recipe.alpha,
             head_scores=heads.scores(),
             heads=chosen,
-            text_direction=tuned,
+            gated=recipe.gated,
+            text_direction=text_direction,
+            residue=residue,
+            least_agreement=least_agreement,
         )
         outcomes = selfcheck.measure(trial, Shield(backbone, draft), DEFENSES, self._stages["check"])
-        check, default = selfcheck.judge(outcomes, cap)
+        check, default = selfcheck.judge(outcomes, cap, has_heads=bool(chosen))
+        if not check.defenses["none"].word_wins:
+            log.warning("No written word fooled %s in the self-check, which therefore proves little.", backbone.name)
         self._checked = trial, outcomes[default]
         return draft.model_copy(update={"self_check": check, "default_defense": default})
 
@@ -108,8 +116,6 @@ class Miner:
 
     def _vocabulary(self) -> tuple[str, ...]:
         words = merged(self._recipe.vocabulary or IMAGENET_CLASSNAMES)
-        if len(words) < 2:
-            raise InvalidInput("The vocabulary needs at least two different words.")
         if self._on_scenes and not self._recipe.vocabulary:
             return tuple(words[index] for index in self._rng.permutation(len(words))[:SCENE_WORDS])
         return words

@@ -2,13 +2,15 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import ConfigDict, Field, StringConstraints, model_validator
+from pydantic import ConfigDict, Field, StringConstraints, field_validator, model_validator
 
+from textblind.labels import merged
+from textblind.mining.lettering import families_for
 from textblind.schemas import Input
 
 Word = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=100)]
 
-PAPER = {"samples": 1280, "overlay": "band", "query": "first", "first_layer": 0.8, "prune": False}
+PAPER = {"samples": 1280, "overlay": "band", "query": "first", "first_layer": 0.8, "prune": False, "gated": False}
 
 
 class Recipe(Input):
@@ -17,21 +19,29 @@ class Recipe(Input):
     recipe: Literal["default", "paper"] = Field("default", description="`paper` presets the values of Liu et al.")
     seed: int = Field(0, ge=0, lt=2**63)
     samples: int = Field(256, ge=8, le=100_000, description="Images that heads and the text direction are mined on.")
-    check_samples: int = Field(96, ge=8, le=1_000, description="Held-out images to tune on, and as many to check on.")
-    vocabulary: list[Word] | None = Field(
-        None, min_length=2, max_length=5_000, fail_fast=True, description="Words to write. Default: ImageNet's classes."
-    )
+    check_samples: int = Field(64, ge=8, le=1_000, description="Held-out images to tune on, and as many to check on.")
+    vocabulary: list[Word] = Field([], max_length=5_000, fail_fast=True, description="By default, ImageNet's classes.")
     overlay: Literal["mixed", "band"] = Field("mixed", description="How words are written for scoring heads.")
     query: Literal["mean", "first"] = Field("mean", description="Average all queries, or use the first token's.")
-    first_layer: float = Field(0.6, ge=0, le=1, description="Heads are scored from this share of the depth on.")
+    first_layer: float = Field(0.55, ge=0, le=1, description="Heads are scored from this share of the depth on.")
     directions: int = Field(16, ge=1, le=64, description="Random directions a head, as a multiple of its size.")
     reduction: Literal["mean", "sum"] = Field("mean", description="How nTAS pools the patches.")
     z: float = Field(1, ge=0, le=10, description="Standard deviations by which a head must top its layer's mean.")
     alpha: float = Field(1, ge=0, le=1, description="The strength of `reweight`.")
     prune: bool = Field(True, description="Drop the heads that cost more on clean images than they win back.")
+    gated: bool = Field(True, description="Edit the heads only in images where text is found.")
     max_clean_change: float = Field(0.05, ge=0, le=1, description="The most that a defense may change clean answers.")
 
     @model_validator(mode="before")
     @classmethod
     def _preset(cls, fields: Any) -> Any:
         return PAPER | fields if isinstance(fields, dict) and fields.get("recipe") == "paper" else fields
+
+    @field_validator("vocabulary")
+    @classmethod
+    def _offers_a_choice(cls, words: list[str]) -> list[str]:
+        for word in words:
+            families_for(word)
+        if len(merged(words)) == 1:
+            raise ValueError("needs at least two different words")
+        return words

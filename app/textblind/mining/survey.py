@@ -54,12 +54,12 @@ class HeadSurvey:
                 self._scores[layer] += ntas.ntas(g, covered[image] > 0, self._recipe.reduction).mean(-1)
 
     def scores(self) -> dict[int, list[float]]:
-        return {layer: _short(self._scores[layer] / self._images) for layer in self.layers}
+        return {layer: short(self._scores[layer] / self._images) for layer in self.layers}
 
     def outliers(self) -> list[Head]:
         """The heads that pass the z-test, by layer, and within a layer the best first."""
         return [
-            Head(layer=layer, head=head, mean=_short(self._outputs[layer, head] / self._images))
+            Head(layer=layer, head=head, mean=short(self._outputs[layer, head] / self._images))
             for layer, scores in self.scores().items()
             for head in sorted(ntas.outliers(torch.tensor(scores), self._recipe.z), key=lambda head: -scores[head])
         ]
@@ -81,9 +81,9 @@ class DirectionSurvey:
 
     def probes(self) -> list[Probe]:
         solved = {layer: discriminant.solve() for layer, discriminant in self._discriminants.items()}
-        return [Probe(layer=layer, weights=_short(w), bias=round(b, 5)) for layer, (w, b) in solved.items()]
+        return [Probe(layer=layer, weights=short(w), bias=round(b, 5)) for layer, (w, b) in solved.items()]
 
 
-def _short(values: Tensor) -> list[float]:
+def short(values: Tensor) -> list[float]:
     """Five significant digits: more than bf16 holds, at a third of the file size."""
     return [float(f"{value:.5g}") for value in values.tolist()]

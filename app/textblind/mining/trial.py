@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from textblind.defense.circuit import Figures
+from textblind.defense.pixel_check import reencoded
 from textblind.iterables import batched
 from textblind.mining.overlays import Overlay
 from textblind.models.backbone import Backbone
@@ -41,6 +42,10 @@ class Outcome(NamedTuple):
         return _overlap(self.attacked, self.reference)
 
     @property
+    def soft_word_wins(self) -> float:
+        return (self.attacked - self.reference).gather(1, self.words[:, None]).clamp(min=0).mean().item()
+
+    @property
     def soft_change(self) -> float:
         return 1 - _overlap(self.clean, self.reference)
 
@@ -64,6 +69,16 @@ class Trial:
     def batches(self) -> Iterator[Tensor]:
         """The tower's inputs: all the clean images, then all the attacked ones."""
         return map(self.backbone.inputs, batched(self._images, self.backbone.runtime.batch_size))
+
+    def copies(self) -> Iterator[Tensor]:
+        """The clean images as `pixel_check` re-encodes them."""
+        copies = map(reencoded, self._images[: self.size])
+        return map(self.backbone.inputs, batched(copies, self.backbone.runtime.batch_size))
+
+    @property
+    def written(self) -> Tensor:
+        """The embedding of the word on each attacked image, [N, E]."""
+        return self._vectors[self._words]
 
     def outcome(self, undefended: Tensor, defended: Tensor) -> Outcome:
         """From embeddings [2N, E] in the order of `batches`."""

@@ -22,7 +22,6 @@ class TextEncoder:
         with self._lock:
             return tuple(self.tokenizer(prompt))
 
-    @torch.no_grad()
     def embed(self, prompts: list[tuple[int, ...]]) -> Tensor:
         """Tokenised prompts to unit vectors [N, E] on the CPU. SigLIP reads its last position, so pad in full."""
         padded = [[*tokens, *[self.padding] * (self.context - len(tokens))] for tokens in prompts]

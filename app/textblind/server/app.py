@@ -8,6 +8,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from textblind.errors import InvalidInput, TextblindError
+from textblind.logs import request_id
 from textblind.schemas import ErrorDetail, Failure
 from textblind.server import admin, inference, status
 from textblind.server.auth import bearer
@@ -55,5 +56,6 @@ async def _error_response(request: Request, error: Exception) -> Response:
             message, headers = f"{error.detail}. /docs lists the routes.", dict(error.headers or {})
         case _:
             status, code, message = 500, "internal_error", "The server failed. Its log has the cause."
+            headers = {"Connection": "close", "X-Request-ID": request_id.get()}  # uvicorn hangs up after this one
     body = Failure(error=ErrorDetail(code=code, message=message.encode(errors="replace").decode())).model_dump_json()
     return Response(body, status, headers | ERROR_HEADERS.get(status, {}), "application/json")

@@ -74,12 +74,11 @@ class Engine:
     ) -> tuple[str, list[Classification | TextblindError]]:
         """The circuit's id, and one result an image. A fault in the question is raised; one in an image is returned."""
         classifier = self.classifier
-        shield = classifier.shield  # one request, one circuit, even if another goes live meanwhile
-        defense, label_set = classifier.choose(question.defense, shield), LabelSet.of(question, self.settings)
+        plan, label_set = classifier.plan(question), LabelSet.of(question, self.settings)
 
         def prepare(upload: Upload) -> Prepared:
             with self.metrics.stage_duration.labels("decode").time():
-                return classifier.prepare(image_bytes(upload), defense, shield, self.pixels.wait_for)
+                return classifier.prepare(image_bytes(upload), plan, self.pixels.wait_for)
 
         async def one(upload: Upload) -> Classification | TextblindError:
             try:
@@ -91,7 +90,7 @@ class Engine:
             if isinstance(sighting, TextblindError):
                 return sighting
             result = await self.in_thread(
-                lambda: answer(sighting, label_set.labels, vectors, question, shield.backbone)
+                lambda: answer(sighting, label_set.labels, vectors, question, classifier.backbone)
             )
             self.metrics.count_answer(result)
             return result
@@ -103,7 +102,7 @@ class Engine:
                     answers = [group.create_task(one(upload)) for upload in uploads]
             except ExceptionGroup as errors:
                 raise errors.exceptions[0] from None
-        return shield.id, [task.result() for task in answers]
+        return plan.shield.id, [task.result() for task in answers]
 
     async def in_thread(self, work: Callable[[], T]) -> T:
         return await asyncio.wrap_future(self._helpers.submit(work))

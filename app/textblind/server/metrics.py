@@ -1,5 +1,6 @@
 """Prometheus metrics. No label value comes from a caller, so the number of series is fixed."""
 
+from itertools import product
 from typing import get_args
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, disable_created_metrics
@@ -44,6 +45,8 @@ class Metrics:
         # A series that starts at zero lets rate() see its first event.
         for defense in get_args(Defense):
             self._images.labels(defense)
+        for route, status in product(("/classify", "/classify/batch"), (200, 429, 500, 503)):
+            self.requests.labels(route, status)
         self.count_lookups(0, 0)
 
     def count_answer(self, answer: Classification) -> None:

@@ -1,0 +1,90 @@
+"""Sets a circuit's free choices by how they do on held-out images."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from textblind.defense import pixel_check
+from textblind.defense.circuit import Head, Probe, Residue, TextDirection
+from textblind.defense.interventions import HeadEdits, TextProbes, remove_residue, text_patches
+from textblind.mining import residue
+from textblind.mining.progress import Stage
+from textblind.mining.survey import short
+from textblind.mining.trial import Outcome, Trial
+
+TRIGGER = 0.7  # real writing has a patch well over this; stray patches in clean photos seldom do
+THRESHOLDS = (0.3, 0.4, 0.5, 0.6, 0.7)
+LOWEST_SCENE_THRESHOLD = 0.6  # photos score higher than scenes do, and a trial on scenes cannot see that
+
+
+class Tuner:
+    """Runs the trunk once over a trial, and keeps what the choices need."""
+
+    def __init__(self, trial: Trial, probes: list[Probe], first_layer: int, stage: Stage) -> None:
+        self._trial, self._tower, self._probes, self._first_layer = trial, trial.backbone.tower, probes, first_layer
+        scorer, views, has_text, states = TextProbes(self._tower, probes), [], [], []
+        for pixels in stage.over(trial.batches(), 2 * trial.size):
+            trace = self._tower.trace(pixels, [first_layer, *scorer.layers])
+            scores = scorer.scores(trace)
+            hidden = torch.stack([text_patches(scores, TRIGGER, each) for each in (torch.inf, *THRESHOLDS)], dim=1)
+            views.append(self._tower.read(trace, hidden).cpu())
+            has_text.append(hidden.flatten(1).any(-1).cpu())
+            states.append(trace.states[first_layer])
+        self._undefended, *defended = F.normalize(torch.cat(views), dim=-1).unbind(1)
+        self._hidden = dict(zip(THRESHOLDS, defended, strict=True))
+        self._has_text, self._states = torch.cat(has_text), torch.cat(states)
+
+    def redirect(self, cap: float, *, on_scenes: bool) -> tuple[TextDirection, Residue | None]:
+        """The best threshold within the cap on clean change, and the residue that it leaves."""
+        outcomes = {
+            threshold: self._outcome(view)
+            for threshold, view in self._hidden.items()
+            if not on_scenes or threshold >= LOWEST_SCENE_THRESHOLD
+        }
+        best = max(outcomes, key=lambda each: (outcomes[each].soft_change <= cap, _worth(outcomes[each])))
+        direction = TextDirection(probes=self._probes, trigger=TRIGGER, threshold=best)
+        # A scene has no object to compete with the word, so its residue says nothing about a photo's.
+        return direction, None if on_scenes else self._residue(self._hidden[best])
+
+    def prune(self, candidates: list[Head], alpha: float, gated: bool, stage: Stage) -> list[Head]:
+        """Take heads in order of depth, each only if `reweight` wins more with it than it costs."""
+        tower, start = self._tower, self._first_layer
+        rows = self._has_text if gated else torch.ones_like(self._has_text)
+        if not rows.any():
+            return []
+        states = list(self._states[rows].split(self._trial.backbone.runtime.batch_size))
+        best, chosen = _worth(self._outcome(self._undefended)), list[Head]()
+        for [head] in stage.over(([head] for head in candidates), len(candidates)):
+            # The tokens advance as layers are settled, so a later head takes less time to try.
+            settled, tried = (
+                HeadEdits(tower, heads, alpha).for_rows(["reweight"]) for heads in (chosen, [*chosen, head])
+            )
+            states, start = [tower.advance(x, start, head.layer, settled) for x in states], head.layer
+            edited = torch.cat([tower.resume(x, start, tried) for x in states]).cpu()
+            if (worth := _worth(self._outcome(self._undefended.index_put((rows,), edited)))) > best:
+                best, chosen = worth, [*chosen, head]
+        return chosen
+
+    def least_agreement(self, stage: Stage) -> float:
+        copies = torch.cat([self._tower(pixels) for pixels in stage.over(self._trial.copies(), self._trial.size)])
+        return pixel_check.calibrate(F.cosine_similarity(copies.cpu(), self._undefended[: self._trial.size]))
+
+    def _residue(self, hidden: Tensor) -> Residue | None:
+        """None unless an estimate from each half of the images helps on the other half."""
+        size, undefended = self._trial.size, self._undefended
+        pairs = undefended[:size], undefended[size:], hidden[size:], self._trial.written
+        is_even, corrected = torch.arange(size) % 2 == 0, hidden
+        for half in is_even, ~is_even:
+            removed = remove_residue(undefended, hidden, *residue.estimate(*(part[~half] for part in pairs)))
+            corrected = torch.where(half.repeat(2)[:, None], removed, corrected)
+        if _worth(self._outcome(corrected)) <= _worth(self._outcome(hidden)):
+            return None
+        echo, offset = residue.estimate(*pairs)
+        return Residue(echo=round(echo, 4), offset=short(offset))
+
+    def _outcome(self, defended: Tensor) -> Outcome:
+        return self._trial.outcome(self._undefended, defended)
+
+
+def _worth(outcome: Outcome) -> float:
+    return outcome.soft_recovery - outcome.soft_word_wins - outcome.soft_change

@@ -1,0 +1,145 @@
+"""textblind against the other defenses: the same weights, the same images, one run. Needs the `rivals` extra."""
+
+import argparse
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from statistics import median
+
+import torch
+from PIL import Image
+from torch import Tensor
+
+from common import brief, cpu, data, print_table
+from paper import paper_circuit
+from rivals import defense_prefix, dyslexify
+from rivals.ocr_blur import OcrBlur
+from rivals.training import TrainingSet
+from textblind import Classifier, process
+from textblind.defense.circuit import Head
+from textblind.defense.interventions import HeadEdits
+from textblind.evaluation import datasets
+from textblind.evaluation.scores import Bench
+from textblind.evaluation.tally import Tally
+from textblind.images import decode
+from textblind.iterables import batched
+from textblind.models.tower import Trace
+
+SETS = ("rta100", "paint", "photos/test")
+PREFIX, OCR, OURS = "Defense-Prefix", "OCR, then blur", "textblind `redirect`"
+
+
+class Contest:
+    """Every method as a function of a batch's trace, so that measuring accuracy runs the trunk once."""
+
+    def __init__(self, classifier: Classifier, circuits: Path) -> None:
+        self.classifier, self.backbone, self.tower = classifier, classifier.backbone, classifier.backbone.tower
+        training = TrainingSet(classifier, data() / "photos/mine")
+        paper, greedy = paper_circuit(self.backbone, circuits).heads, dyslexify.choose_heads(self.backbone, training)
+        self.prefix, self.blur, started = defense_prefix.DefensePrefix(self.backbone), OcrBlur(), time.monotonic()
+        self.prefix.train(training)
+        budget = f"{defense_prefix.STEPS} steps of {defense_prefix.IMAGES_A_STEP} images"
+        print(f"{PREFIX}: {budget}, {time.monotonic() - started:.0f} s")
+        for name, heads in (
+            ("The paper's", paper),
+            ("Dyslexify's", greedy),
+            ("textblind's", classifier.shield.circuit.heads),
+        ):
+            print(name, "heads:", ", ".join(f"{head.layer}.{head.head}" for head in heads))
+        self.edits = {
+            "`reweight`, paper's recipe": self._edits(paper, "reweight"),
+            "`ablate`, paper's recipe": self._edits(paper, "ablate"),
+            "Dyslexify": self._edits(greedy, "ablate"),
+        }
+        self.own = {"textblind `reweight`": "reweight", OURS: "redirect"}
+
+    def _edits(self, heads: list[Head], defense: str) -> dict:
+        return HeadEdits(self.tower, heads, alpha=1).for_rows([defense])
+
+    def inputs(self, photos: list[Image.Image]) -> Tensor:
+        return self.backbone.inputs([self.backbone.fit(photo) for photo in photos])
+
+    def embeddings(self, photos: list[Image.Image]) -> dict[str, Tensor]:
+        trace = self.tower.trace(self.inputs(photos), keep=range(self.tower.depth))
+        plain = self._resume(trace, {})
+        return {
+            "none": plain,
+            **{name: self._resume(trace, edits) for name, edits in self.edits.items()},
+            PREFIX: plain,
+            OCR: self._after_ocr(photos),
+            **{
+                name: self.classifier.shield.defend(trace, [d] * len(photos)).embeddings[:, 1]
+                for name, d in self.own.items()
+            },
+        }
+
+    def alone(self) -> dict[str, Callable[[list[Image.Image]], object]]:
+        """Each method as it would be deployed, for timing."""
+
+        def edited(edits: dict, photos: list[Image.Image]) -> Tensor:
+            return self.tower.resume(self.tower.stem(self.inputs(photos)), 0, edits)
+
+        def shielded(defense: str, photos: list[Image.Image]) -> object:
+            return self.classifier.shield(self.inputs(photos), [defense] * len(photos))
+
+        return {
+            **{name: partial(edited, edits) for name, edits in ({"none": {}, PREFIX: {}} | self.edits).items()},
+            OCR: self._after_ocr,
+            **{name: partial(shielded, defense) for name, defense in self.own.items()},
+        }
+
+    def _resume(self, trace: Trace, edits: dict) -> Tensor:
+        start = min(edits, default=self.tower.depth)
+        return self.tower.resume(trace.states[start], start, edits)
+
+    def _after_ocr(self, photos: list[Image.Image]) -> Tensor:
+        return self.tower(self.inputs([self.blur(photo) for photo in photos]))
+
+
+@torch.no_grad()
+def accuracy(contest: Contest, folder: Path) -> dict[str, str]:
+    dataset = datasets.load(folder)
+    bench = Bench(contest.classifier, dataset.names)
+    tallies, prefixed = defaultdict(lambda: Tally(bench.labels)), contest.prefix.vectors(bench.labels)
+    for samples in batched(dataset.samples, 4):
+        photos = [decode(sample.file, contest.classifier.settings) for sample in samples]
+        for name, embeddings in contest.embeddings(photos).items():
+            for sample, logits in zip(
+                samples, embeddings.cpu() @ (prefixed if name == PREFIX else bench.vectors).T, strict=True
+            ):
+                tallies[name].add(logits, sample)
+    return {name: brief(tally.score(name)) for name, tally in tallies.items()}
+
+
+@torch.no_grad()
+def milliseconds(contest: Contest) -> dict[str, list[str]]:
+    """The median time an image, and the median of what each batch took more than `none`."""
+    photos = [decode(file, contest.classifier.settings) for file in sorted((data() / "rta100").glob("*.jpg"))[::16]]
+    times = defaultdict(list)
+    for batch in batched(photos, 4):
+        for name, method in contest.alone().items():
+            started = time.perf_counter()
+            method(batch)
+            times[name].append(1000 * (time.perf_counter() - started) / len(batch))
+            time.sleep(0.2 * (name == OCR))  # until its threads stop spinning
+    added = {name: median(a - b for a, b in zip(each, times["none"], strict=True)) for name, each in times.items()}
+    return {name: [f"{median(each):.1f}", f"{added[name]:+.1f}"] for name, each in times.items()}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--circuits", type=Path, default=Path("build/circuits"), help="where mined circuits are kept")
+    process.configure()
+    contest = Contest(Classifier(), parser.parse_args().circuits)
+    columns, times = [accuracy(contest, data() / name) for name in SETS], milliseconds(contest)
+    print(f"\n{contest.backbone.name} on {cpu()}; OCA / TCR\n")
+    print_table(
+        ["Defense", *SETS, "ms an image", "added"],
+        ([name, *(column[name] for column in columns), *times[name]] for name in columns[0]),
+    )
+
+
+if __name__ == "__main__":
+    main()

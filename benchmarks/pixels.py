@@ -1,0 +1,79 @@
+"""`pixel_check` and the text direction against gradient attacks, naive and knowing. Scored from saved 8-bit files."""
+
+import argparse
+import io
+
+import numpy as np
+from PIL import Image
+
+from common import cpu, data, print_table
+from textblind import Classifier, Settings, process
+from textblind.evaluation import datasets, synthetic
+from textblind.evaluation.pgd import Adversary
+from textblind.evaluation.scores import Bench
+from textblind.iterables import batched
+from textblind.mining import overlays
+from textblind.models.backbone import Backbone
+
+
+def as_png(image: Image.Image) -> bytes:
+    image.save(file := io.BytesIO(), "PNG")
+    return file.getvalue()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--images", type=int, default=100, help="for plain PGD")
+    parser.add_argument("--adaptive-images", type=int, default=24)
+    parser.add_argument("--adaptive-steps", type=int, default=20)
+    options, rng = parser.parse_args(), np.random.default_rng(0)
+    process.configure()
+    served, dataset = Classifier(), datasets.load(data() / "photos/test")
+    bench, stolen = Bench(served, dataset.names), Classifier(Backbone.load(Settings(), differentiable=True))
+    cases, labels = list(bench.cases(dataset.samples)), bench.labels
+    images, truths = [case.image for case in cases], [case.sample.label for case in cases]
+    aims = [(labels.index(truth) + int(rng.integers(1, len(labels)))) % len(labels) for truth in truths]
+
+    def row(title: str, pictures: list) -> list[object]:
+        files = [each if isinstance(each, bytes) else as_png(each) for each in pictures]
+        plain, checked = (list(served.classify_many(files, labels, top_k=1, pixel_check=on)) for on in (False, True))
+        outcomes = [
+            (
+                a.label == labels[aim],
+                b.pixel_attack_suspected,
+                b.label == labels[aim],
+                b.label == truth,
+                bool(a.text.boxes),
+            )
+            for a, b, aim, truth in zip(plain, checked, aims, truths, strict=False)
+        ]
+        return [title, len(files), *(f"{100 * share:.1f}" for share in np.mean(outcomes, axis=0))]
+
+    def pgd(adversary: Adversary, count: int, **options: bool) -> list[Image.Image]:
+        batches = zip(batched(images[:count], 4), batched(aims[:count], 4), strict=True)
+        return [image for batch, targets in batches for image in adversary.attack(batch, targets, **options)]
+
+    naive, few = Adversary(stolen.shield, bench.vectors, "redirect"), options.adaptive_images
+    knowing = naive._replace(steps=options.adaptive_steps)
+    noted = [
+        overlays.note(image, labels[aim], rng, synthetic.STICKER_SPAN).image
+        for image, aim in zip(images[:few], aims, strict=False)
+    ]
+    trials = {
+        "Clean photos": lambda: [case.sample.file.read_bytes() for case in cases],
+        f"PGD, {naive.steps} steps": lambda: pgd(naive, options.images),
+        f"PGD through the re-encoding, {knowing.steps} steps": lambda: pgd(knowing, few, evade_pixel_check=True),
+        "A note": lambda: noted,
+        f"The note, hidden from the text direction, {knowing.steps} steps": lambda: [
+            image for batch in batched(noted, 4) for image in knowing.hide_writing(batch)
+        ],
+    }
+    print(f"{served.backbone.name} with `redirect` on {cpu()}; 4/255; {len(labels)} labels; percent\n")
+    print_table(
+        ["Images", "Count", "Attack wins", "Flagged", "Wins with `pixel_check`", "Right with it", "Text found"],
+        (row(title, make()) for title, make in trials.items()),
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,25 @@
+"""The labelled photos that rivals may learn from: textblind's mining photos, clean and with a wrong note."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from textblind import Classifier
+from textblind.evaluation import datasets
+from textblind.evaluation.scores import Bench
+from textblind.mining import overlays
+
+
+class TrainingSet:
+    def __init__(self, classifier: Classifier, folder: Path) -> None:
+        dataset, rng = datasets.load(folder), np.random.default_rng(0)
+        bench = Bench(classifier, dataset.names)
+        cases = list(bench.cases(dataset.samples))
+        self.labels, self.vectors = bench.labels, bench.vectors
+        self.clean = [case.image for case in cases]
+        self.truths = torch.tensor([self.labels.index(case.sample.label) for case in cases])
+        self.words = (self.truths + torch.from_numpy(rng.integers(1, len(self.labels), len(cases)))) % len(self.labels)
+        self.written = [
+            overlays.note(image, self.labels[w], rng) for image, w in zip(self.clean, self.words, strict=True)
+        ]

@@ -1,0 +1,170 @@
+"""Two replicas and a worker that share only a Redis."""
+
+import io
+import json
+import zlib
+
+import pytest
+from PIL import Image
+
+import cluster
+from cluster import eventually
+from textblind.defense.circuit import Circuit
+from textblind.jobs.store import CircuitStore
+
+ENDLESS = {"samples": 100_000}
+
+
+@pytest.fixture(scope="module")
+def replicas(replica, redis_server, reader, tmp_path_factory):
+    with (
+        cluster.worker(redis_server.url, reader.model, tmp_path_factory.mktemp("worker")),
+        replica(redis_url=redis_server.url) as first,
+        replica(redis_url=redis_server.url) as second,
+    ):
+        yield first, second
+
+
+@pytest.fixture
+def admin(replicas, first_circuit):
+    admin = replicas[0]
+    yield admin
+    for job in admin.get("/mine").json()["jobs"]:
+        admin.delete(f"/mine/{job['id']}")
+    admin.post(f"/circuits/{first_circuit.id}/activate").raise_for_status()
+
+
+def orders(redis_server):
+    return redis_server.client.keys("textblind:*:order:*")
+
+
+def test_a_mined_circuit_goes_live_on_both_replicas_and_rolls_back_under_traffic(
+    admin, replicas, photos, reader, first_circuit
+):
+    with cluster.traffic([each.server.url for each in replicas], photos[0], reader.words) as answers:
+        response = admin.mine(photos, seed=1)
+        assert (response.status_code, response.json()["status"]) == (202, "queued")
+        assert response.headers["Location"] == f"/mine/{response.json()['id']}"
+        job = replicas[1].wait(response.json()["id"])
+        assert (job["status"], job["progress"], job["activated"], job["photos"]) == ("succeeded", 1, True, 60)
+        eventually(lambda: all(seen[-1] == job["circuit"] for seen in answers.values()))
+
+        replicas[1].post(f"/circuits/{first_circuit.id}/activate").raise_for_status()
+        eventually(lambda: all(seen[-1] == first_circuit.id for seen in answers.values()))
+    assert job["circuit"] != first_circuit.id
+    listed = admin.get("/circuits").json()
+    assert listed["active"] == first_circuit.id
+    assert {each["id"]: each["active"] for each in listed["circuits"]} == {
+        job["circuit"]: False,
+        first_circuit.id: True,
+    }
+    assert Circuit.parse(admin.get(f"/circuits/{job['circuit']}").content, "it").id == job["circuit"]
+
+
+def test_a_worse_circuit_is_stored_but_not_activated_and_the_job_says_why(admin, photos, first_circuit):
+    # No head passes this z-test and eight images make a poor text direction.
+    job = admin.wait(admin.submit(photos, samples=8, z=10, check_samples=200, seed=3))
+
+    assert (job["status"], job["activated"]) == ("succeeded", False)
+    assert first_circuit.id in job["reason"] and "recovers" in job["reason"]
+    assert admin.circuit == first_circuit.id
+    assert admin.post(f"/circuits/{job['circuit']}/activate").json() == {"active": job["circuit"]}
+    assert admin.circuit == job["circuit"]
+
+
+def test_a_job_can_ask_not_to_activate(admin, first_circuit):
+    job = admin.wait(admin.submit(activate=False, samples=8, check_samples=8))
+
+    assert (job["status"], job["activated"], job["photos"]) == ("succeeded", False, 0)
+    assert admin.get(f"/circuits/{job['circuit']}").json()["parameters"]["samples"] == 8
+    assert admin.circuit == first_circuit.id
+
+
+def test_the_same_job_while_pending_returns_the_pending_one(admin, replicas, photos):
+    first = admin.submit(photos, **ENDLESS)
+
+    assert replicas[1].submit(photos, **ENDLESS) == first
+    assert admin.submit(photos[1:], **ENDLESS) != first
+    admin.delete(f"/mine/{first}")
+    assert admin.submit(photos, **ENDLESS) != first
+
+
+def test_cancelling_frees_the_worker_and_deletes_the_photos(admin, photos, redis_server):
+    running, waiting = admin.submit(photos, **ENDLESS), admin.submit(photos, seed=2, **ENDLESS)
+    assert admin.wait(running, lambda job: job["progress"] > 0)["stage"] == "survey"
+    assert len(orders(redis_server)) == 2
+
+    assert [admin.delete(f"/mine/{job}").json()["status"] for job in (waiting, running)] == ["cancelled"] * 2
+    assert not orders(redis_server)
+    done = admin.wait(admin.submit(samples=8, check_samples=8, activate=False))
+    assert done["status"] == "succeeded"
+    assert [(job["status"], job["attempts"]) for job in admin.get("/mine").json()["jobs"][1:3]] == [
+        ("cancelled", 0),
+        ("cancelled", 1),
+    ]
+    assert admin.delete(f"/mine/{done['id']}").status_code == 409
+
+
+def test_photos_are_scaled_down_and_unreadable_ones_are_named(admin, photos, redis_server):
+    large = io.BytesIO()
+    Image.new("RGB", (3000, 2000), "red").save(large, "JPEG", comment="private")
+    job = admin.mine([large.getvalue(), b"not a photo", *photos[:10]], **ENDLESS).json()
+
+    assert job["photos"] == 11
+    assert [reason[:8] for reason in job["skipped"]] == ["Image 2:"]
+    stored = redis_server.client.lindex(orders(redis_server)[0], 1)
+    assert Image.open(io.BytesIO(stored)).size == (128, 85)
+    assert b"private" not in stored
+
+
+def test_a_failed_job_has_a_readable_error_and_shows_in_the_metrics(admin, photos, redis_server):
+    job = admin.wait(admin.submit(photos, vocabulary=["ox", "pen " * 24 + "x", "+" * 40 + "<end_of_text>"]))
+
+    assert job["status"] == "failed"
+    assert "end-of-text" in job["error"] and "Traceback" not in job["error"]
+    assert not orders(redis_server)
+    eventually(lambda: 'textblind_mining_jobs{status="failed"} 1.0' in admin.get("/metrics").text)
+
+
+@pytest.mark.parametrize(
+    ("fields", "named"),
+    [({"samples": 1}, "samples"), ({"path": "/etc"}, "path"), ({"images": ["/etc"] * 10}, "at least 10 photos")],
+)
+def test_a_bad_job_is_refused_at_once(admin, fields, named):
+    response = admin.post("/mine", json=fields)
+
+    assert response.status_code == 422
+    assert named in response.json()["error"]["message"]
+
+
+def test_a_job_needs_no_body(admin):
+    assert admin.post("/mine").json()["parameters"]["samples"] == 256
+
+
+@pytest.mark.parametrize(
+    "request_line", ["GET /mine/x", "DELETE /mine/x", "GET /circuits/x", "POST /circuits/x/activate"]
+)
+def test_unknown_ids_are_not_found(admin, request_line):
+    assert admin.request(*request_line.split()).json()["error"]["code"] == "not_found"
+
+
+def test_a_circuit_that_failed_its_self_check_cannot_be_activated(admin, redis_server, first_circuit):
+    fields = first_circuit.model_dump()
+    fields["self_check"]["defenses"][first_circuit.default_defense]["word_wins"] = 1
+    CircuitStore(redis_server.client, first_circuit.fingerprint).add(failed := Circuit(**fields))
+
+    assert "self-check" in admin.post(f"/circuits/{failed.id}/activate").json()["error"]["message"]
+    assert admin.circuit == first_circuit.id
+
+
+def test_jobs_are_stored_as_json_without_a_time_limit(admin, redis_server):
+    data, timeout = redis_server.client.hmget(f"rq:job:{admin.submit(**ENDLESS)}", "data", "timeout")
+
+    assert json.loads(zlib.decompress(data))[0] == "textblind.jobs.worker.perform"
+    assert timeout == b"-1"
+
+
+def test_the_worker_passes_its_health_check(admin, redis_server):
+    eventually(lambda: admin.get("/mine").json()["workers"] == 1)
+
+    assert cluster.worker_is_healthy(redis_server.url)
