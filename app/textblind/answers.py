@@ -28,17 +28,21 @@ def answer(
 ) -> Classification:
     # einsum stays on this thread; a matrix product would wake a thread pool that competes with the model's.
     plain, defended = backbone.logit_scale * np.einsum("ve,le->vl", sighting.embeddings, vectors).astype(float)
-    logits = plain if sighting.defense == "none" else defended
-    order = np.argsort(-logits, kind="stable")[: question.top_k]
-    scores = special.softmax(logits)
-    matches = None if backbone.logit_bias is None else special.expit(logits + backbone.logit_bias)
-    return Classification(
-        label=labels[order[0]],
-        predictions=[
+
+    def ranked(logits: NDArray[np.float64]) -> list[Prediction]:
+        order, scores = np.argsort(-logits, kind="stable")[: question.top_k], special.softmax(logits)
+        matches = None if backbone.logit_bias is None else special.expit(logits + backbone.logit_bias)
+        return [
             Prediction(label=labels[i], score=scores[i], match=None if matches is None else matches[i]) for i in order
-        ],
+        ]
+
+    predictions = ranked(plain if sighting.defense == "none" else defended)
+    return Classification(
+        label=predictions[0].label,
+        predictions=predictions,
         defense=sighting.defense,
         undefended=Prediction(label=labels[plain.argmax()], score=special.softmax(plain).max()),
+        undefended_predictions=ranked(plain) if question.explain else None,
         text_confusion=bool(sighting.is_text.any() and plain.argmax() != defended.argmax()),
         text=_writing(sighting, backbone, question.explain),
         model=backbone.name,

@@ -38,7 +38,7 @@ class Question(Input):
     )
     defense: DefenseChoice | None = Field(default=None, description="By default, the server's.", examples=["auto"])
     top_k: PositiveInt | None = Field(default=None, description="How many predictions to return.", examples=[5])
-    explain: bool = Field(default=False, description="Adds the text score of every patch.")
+    explain: bool = Field(default=False, description="Adds every patch's text score, and the undefended scores.")
     pixel_check: bool = Field(default=False, description="Also looks for a gradient attack, at twice the cost.")
 
 
@@ -64,6 +64,7 @@ class Classification(BaseModel):
     predictions: list[Prediction]
     defense: Defense
     undefended: Prediction
+    undefended_predictions: list[Prediction] | None = _omitted_when_none("With `explain`: as if `defense` were none.")
     text_confusion: bool = Field(description="Text was found, and defending changes the top label.")
     text: Writing
     model: str

@@ -107,6 +107,10 @@ class Engine:
     async def in_thread(self, work: Callable[[], T]) -> T:
         return await asyncio.wrap_future(self._helpers.submit(work))
 
+    async def on_model_thread(self, work: Callable[[], T]) -> T:
+        """Run a short piece of model work between two batches."""
+        return await asyncio.wrap_future(self._batcher.call(lambda: _or_exit(work)))
+
     async def _embed(self, label_set: LabelSet) -> Vectors:
         embedder = self.classifier.embedder
         if (known := embedder.known(label_set)) is not None:
@@ -115,7 +119,7 @@ class Engine:
             await asyncio.to_thread(embedder.check, label_set)
             steps = embedder.steps(label_set)
             # One step at a time: other callers' images and labels go between.
-            while (vectors := await asyncio.wrap_future(self._batcher.call(lambda: _or_exit(steps.__next__)))) is None:
+            while (vectors := await self.on_model_thread(steps.__next__)) is None:
                 pass
         return vectors
 
