@@ -15,6 +15,7 @@ from textblind.server.auth import bearer
 from textblind.server.coordinator import Coordinator
 from textblind.server.engine import Engine
 from textblind.server.observer import Observer
+from textblind.server.playground import pages, support
 
 CALLER_LEFT = 499  # nginx's status for it; only the metrics and the log see it
 ERROR_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "5"}}
@@ -28,6 +29,7 @@ def create_app(engine: Engine, coordinator: Coordinator | None = None) -> FastAP
         version=version("textblind"),
         summary="Zero-shot image classification that is not fooled by writing in the picture.",
         responses={"4XX": failure, "5XX": failure},
+        docs_url=None,  # FastAPI's own page loads from a CDN
         redoc_url=None,
     )
     admins, key = [coordinator.admin_token] if coordinator else [], engine.settings.api_key
@@ -36,6 +38,8 @@ def create_app(engine: Engine, coordinator: Coordinator | None = None) -> FastAP
     if coordinator:
         app.include_router(admin.routes(engine, coordinator), dependencies=[Depends(bearer("admin token", *admins))])
     app.include_router(status.routes(engine))
+    app.include_router(support.routes(engine), dependencies=callers)
+    app.include_router(pages.routes())
     for kind in TextblindError, HTTPException, RequestValidationError, ClientDisconnect, Exception:
         app.add_exception_handler(kind, _error_response)
     app.add_middleware(Observer, metrics=engine.metrics)

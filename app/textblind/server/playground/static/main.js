@@ -1,0 +1,102 @@
+// Joins the page's parts: whenever the picture or the question changes, the server is asked again.
+
+import { startAdmin } from "./admin.js";
+import { call, get, post } from "./api.js";
+import { chosenDefense, offerDefenses } from "./defenses.js";
+import { $, lines, onSecret, say } from "./dom.js";
+import { latest } from "./latest.js";
+import { clearOverlay, showOverlay } from "./overlay.js";
+import { onFile, open } from "./photos.js";
+import { showScores } from "./scores.js";
+import { Snippets } from "./snippets.js";
+import { Stage } from "./stage.js";
+
+const CREDIT = "Chelsea the cat, by Stefan van der Walt (CC0).";
+
+let key = "";
+let keyed = false; // the server has asked for a key
+let offer = null;
+let newestPhoto = null;
+
+const ask = latest(classify, (busy) => ($("#answer").ariaBusy = String(busy)));
+const stage = new Stage(changed);
+const snippets = new Snippets(request, () => stage.jpeg());
+
+function request() {
+  const [labels, word] = [lines($("#labels").value), stage.word];
+  if (word && !labels.some((label) => label.toLowerCase() === word.toLowerCase())) labels.push(word);
+  return { labels, word, defense: chosenDefense(), keyed };
+}
+
+function changed() {
+  snippets.show();
+  if (stage.photo) ask();
+}
+
+/** Returns how long to wait before another try, if one may help. */
+async function classify() {
+  try {
+    offer ??= await get("playground/api/offer", { token: key });
+    offerDefenses(offer.defenses);
+    snippets.show();
+    const [asked, photo] = [request(), stage.photo];
+    if (asked.labels.length < 2) return showTrouble("Give at least two labels, one a line.");
+    const [image, started] = [await stage.jpeg(), performance.now()];
+    const answer = await post("classify", { image, labels: asked.labels, defense: asked.defense, explain: true }, key);
+    if (photo !== stage.photo) return;
+    showScores(answer, asked, performance.now() - started);
+    showOverlay(answer.text);
+    showTrouble("");
+  } catch (error) {
+    offer = null; // the server may come back with other settings
+    if (error.status === 401) return askForKey();
+    showTrouble(error.passing ? `${error.message} This page will keep trying.` : error.message);
+    return error.passing && error.pause;
+  }
+}
+
+function showTrouble(message) {
+  say($("#notice"), message);
+  $("#results").classList.toggle("stale", Boolean(message));
+  if (message) clearOverlay(stage.photo);
+}
+
+function askForKey() {
+  showTrouble(key ? "That is not this server's API key." : "Enter the API key above to see the scores.");
+  [keyed, $("#key-form").hidden] = [true, false];
+  snippets.show();
+}
+
+async function showPhoto(file, caption) {
+  const mine = (newestPhoto = Symbol());
+  try {
+    const photo = await open(await file, key);
+    if (mine !== newestPhoto) return;
+    say($("#photo-notice"), "");
+    say($("#photo-name"), caption);
+    $("#results").classList.add("stale");
+    clearOverlay(photo);
+    stage.show(photo);
+  } catch (error) {
+    const cause = error.status === 401 ? "Enter the API key, then choose it again." : error.message;
+    if (mine === newestPhoto) say($("#photo-notice"), `${file.name ?? "The sample"} cannot be opened. ${cause}`);
+  }
+}
+
+const showSample = () => showPhoto(call("playground/sample.jpg"), CREDIT);
+
+onSecret($("#key-form"), (secret) => {
+  [key, $("#key-form").hidden] = [secret, true];
+  changed();
+});
+$("#labels").addEventListener("input", changed);
+$("#defenses").addEventListener("change", changed);
+$("#sample").addEventListener("click", showSample);
+onFile((file) => showPhoto(file, file.name));
+startAdmin(() => {
+  offer = null; // `auto` may now stand for another defense
+  changed();
+});
+
+await Stage.loadTypeface();
+if (!newestPhoto) showSample();

@@ -1,0 +1,67 @@
+// The current request as curl or Python. An API key is named by its variable, and never written out.
+
+import { BASE } from "./api.js";
+import { $, element, say } from "./dom.js";
+
+const FILE = "picture.jpg";
+
+const shell = (text) => (/^[\w=:/.-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`);
+const literal = JSON.stringify; // a JSON string is also a Python string
+
+const LANGUAGES = {
+  curl: ({ labels, defense, keyed }) =>
+    [
+      `curl ${shell(`${BASE}classify`)}`,
+      keyed && '-H "Authorization: Bearer $TEXTBLIND_API_KEY"',
+      `-F image=@${FILE} -F defense=${defense}`,
+      // Not -F, which would read a file for a label that starts with @ or <, and cut one at ;type=.
+      ...labels.map((label) => `--form-string ${shell(`labels=${label}`)}`),
+    ].filter(Boolean).join(" \\\n  "),
+
+  python: ({ labels, defense, keyed }) =>
+    [
+      `${keyed ? "import os\n\n" : ""}import httpx\n`,
+      `with open("${FILE}", "rb") as image:`,
+      "    response = httpx.post(",
+      `        ${literal(`${BASE}classify`)},`,
+      keyed && '        headers={"Authorization": "Bearer " + os.environ["TEXTBLIND_API_KEY"]},',
+      '        files={"image": image},',
+      `        data={"labels": [${labels.map((label) => literal(label)).join(", ")}], "defense": "${defense}"},`,
+      "        timeout=60,",
+      "    )",
+      "print(response.text)",
+    ].filter(Boolean).join("\n"),
+};
+
+export class Snippets {
+  #request;
+
+  /** `request` gives the current labels and defense, and `jpeg` the current picture. */
+  constructor(request, jpeg) {
+    this.#request = request;
+    $("#languages").addEventListener("change", () => this.show());
+    $("#copy").addEventListener("click", () => this.#copy());
+    $("#download").addEventListener("click", async () => {
+      const href = URL.createObjectURL(await jpeg());
+      element("a", { href, download: FILE }).click();
+      setTimeout(() => URL.revokeObjectURL(href), 60_000);
+    });
+  }
+
+  show() {
+    say($("#snippet"), LANGUAGES[$("#languages :checked").value](this.#request()));
+    say($("#copied"), "");
+  }
+
+  async #copy() {
+    let copied = true;
+    try {
+      await navigator.clipboard.writeText($("#snippet").textContent);
+    } catch {
+      // Browsers keep the clipboard API from pages on plain HTTP, other than localhost.
+      getSelection().selectAllChildren($("#snippet"));
+      copied = document.execCommand("copy");
+    }
+    say($("#copied"), copied ? `Copied. Run it in the folder where you save ${FILE}.` : "Selected. Copy it yourself.");
+  }
+}

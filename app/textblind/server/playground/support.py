@@ -1,0 +1,60 @@
+"""What the playground needs and the public API does not offer."""
+
+from io import BytesIO
+from typing import get_args
+
+from fastapi import APIRouter, Request, Response
+from pydantic import BaseModel
+from starlette.concurrency import run_in_threadpool
+
+from textblind.errors import InvalidInput
+from textblind.images import decoding
+from textblind.schemas import Defense, DefenseChoice, Input
+from textblind.server import bodies
+from textblind.server.engine import Engine
+from textblind.server.schemas import Image
+from textblind.server.uploads import image_bytes
+from textblind.settings import MB
+
+PREVIEW_SIDE = 1_024
+
+
+class Offer(BaseModel):
+    model: str
+    defenses: dict[DefenseChoice, Defense]  # each allowed choice, and what it stands for
+
+
+class Photo(Input):
+    image: Image
+
+
+def routes(engine: Engine) -> APIRouter:
+    router, settings = APIRouter(prefix="/playground/api", include_in_schema=False), engine.settings
+
+    @router.get("/offer")
+    async def offer() -> Offer:
+        classifier, defenses = engine.classifier, {}
+        for choice in get_args(DefenseChoice):
+            try:
+                defenses[choice] = classifier.choose(choice, classifier.shield)
+            except InvalidInput:
+                continue
+        return Offer(model=classifier.backbone.name, defenses=defenses)
+
+    @router.post("/preview")
+    async def preview(request: Request) -> Response:
+        """A small upright JPEG of a photo that the browser cannot draw, such as HEIC or TIFF."""
+        engine.admit()
+        limit = min(settings.max_image_bytes + MB, settings.max_request_bytes)
+        async with bodies.read(request, Photo, engine.bytes, settings, limit=limit, files=1) as body:
+            with engine.queue.hold(1):
+                return Response(await run_in_threadpool(as_jpeg, body), media_type="image/jpeg")
+
+    def as_jpeg(photo: Photo) -> bytes:
+        file = BytesIO()
+        with decoding(image_bytes(photo.image), settings, PREVIEW_SIDE, engine.pixels.wait_for) as (image, _):
+            image.thumbnail((PREVIEW_SIDE, PREVIEW_SIDE))
+            image.save(file, "JPEG", quality=95)
+        return file.getvalue()
+
+    return router
