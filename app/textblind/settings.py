@@ -18,6 +18,7 @@ class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="TEXTBLIND_", env_ignore_empty=True, frozen=True)
 
     model: str = "google/siglip-base-patch16-224"
+    vlm: str | None = None
     device: str = "auto"
     precision: Precision = "auto"
     compile: bool = True
@@ -30,6 +31,7 @@ class Settings(BaseSettings):
     api_key: SecretStr | None = None
 
     circuit: Path | None = None
+    vlm_circuit: Path | None = None
     allow_failed_circuit: bool = False
     defense: DefenseChoice = "auto"
     allowed_defenses: Annotated[tuple[DefenseChoice, ...], NoDecode] = get_args(DefenseChoice)
@@ -44,10 +46,13 @@ class Settings(BaseSettings):
     max_templates: PositiveInt = 100
     max_prompts: PositiveInt = 100_000
     max_mining_photos: PositiveInt = 2_000
+    max_chat_tokens: PositiveInt = 8_192
+    vlm_max_side: int = Field(default=1_024, ge=32, le=4_096)
     upload_timeout: PositiveFloat = 30
 
     # Limits on all requests together.
     max_queue: PositiveInt = 128
+    max_chats: PositiveInt = 8
     max_bytes_in_flight: PositiveInt = 512 * MB
     max_pixels_in_flight: PositiveInt = 160_000_000
     max_prompts_waiting: PositiveInt = 200_000
@@ -68,7 +73,7 @@ class Settings(BaseSettings):
             raise ValueError("is blank")
         return secret and SecretStr(secret.get_secret_value().strip())
 
-    @field_validator("data_dir", "circuit")
+    @field_validator("data_dir", "circuit", "vlm_circuit")
     @classmethod
     def _absolute(cls, path: Path | None) -> Path | None:
         return path and path.expanduser().absolute()
