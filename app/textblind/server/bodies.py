@@ -146,5 +146,8 @@ def documented(model: type[Input]) -> dict[str, Any]:
         if name in ("image", "images"):
             schema.pop("examples", None)
             schema.get("items", schema).update(file)
-    content = {"multipart/form-data": {"schema": as_form}, "application/json": {"schema": as_json}}
+    # This is OpenAPI's default, but unless it is spelt out Swagger UI joins a list's items with commas.
+    lists = [name for name, schema in as_form["properties"].items() if schema.get("type") == "array"]
+    form = {"schema": as_form, "encoding": {name: {"style": "form", "explode": True} for name in lists}}
+    content = {"multipart/form-data": form, "application/json": {"schema": as_json}}
     return {"requestBody": {"required": True, "content": content}}
