@@ -8,10 +8,17 @@ if TYPE_CHECKING:
     from textblind.errors import TextblindError
     from textblind.schemas import Classification
     from textblind.settings import Settings
+    from textblind.vlm.library import defend
 
-__all__ = ["Classification", "Classifier", "Settings", "TextblindError"]
+__all__ = ["Classification", "Classifier", "Settings", "TextblindError", "defend"]
 
-_HOMES = {"Classification": "schemas", "Classifier": "classifier", "Settings": "settings", "TextblindError": "errors"}
+_HOMES = {
+    "Classification": "schemas",
+    "Classifier": "classifier",
+    "Settings": "settings",
+    "TextblindError": "errors",
+    "defend": "vlm.library",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -28,16 +28,19 @@ def mine(
 
     words = read_lines(vocabulary) if vocabulary else None
     fields = common.given({"seed": seed, "samples": samples, "recipe": recipe, "vocabulary": words})
-    chosen = Recipe.parse(dict(parameter.partition("=")[::2] for parameter in parameters or []) | fields)
+    fields = dict(parameter.partition("=")[::2] for parameter in parameters or []) | fields
+    chosen = Recipe.parse(fields)
     folder = next(folder for folder in output.absolute().parents if folder.exists())
     if not (folder.is_dir() and os.access(folder, os.W_OK)):
         raise InvalidInput(f"{output} cannot be written: {folder} is not a folder that you can write to.")
     settings, photos = common.settings(model=model), pictures_in([images]) if images else None
     with common.progress("Mining") as report:
-        from textblind.mining.miner import Miner
-        from textblind.models.backbone import Backbone
+        from textblind import miners
 
-        circuit = Miner(Backbone.load(settings), chosen, photos, limits=settings, report=report).run()
+        if is_vlm := miners.is_vlm(settings.model):
+            chosen = Recipe.for_vlm(**fields)
+        loaded = miners.load(settings.model, settings, vlm=is_vlm)
+        circuit = miners.miner(loaded, chosen, photos, settings, report).run()
     circuit.save(output)
 
     heads = ", ".join(f"{head.layer}.{head.head}" for head in circuit.heads) or "none"

@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue, NonNegativeInt, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, NonNegativeInt, ValidationError, model_validator
 
 from textblind.errors import CircuitError, describe
 from textblind.files import write_atomically
@@ -24,7 +24,7 @@ class Record(BaseModel):
 class Head(Record):
     layer: NonNegativeInt
     head: NonNegativeInt
-    mean: list[float] = Field(description="Its mean output over the mining images.")
+    mean: list[float] = Field(default=[], description="Its mean output over the mining images, for `reweight`.")
 
 
 class Probe(Record):
@@ -39,6 +39,13 @@ class TextDirection(Record):
     probes: list[Probe] = Field(min_length=1)
     trigger: float = Field(description="An image holds text if a patch scores over this.")
     threshold: float = Field(description="In such an image, the patches that score over this are text.")
+    margin: int = Field(
+        default=0,
+        ge=0,
+        le=16,
+        exclude_if=lambda margin: not margin,
+        description="A vision-language model also loses the patches this near to text.",
+    )
 
 
 class Residue(Record):
@@ -58,7 +65,7 @@ class Figures(Record):
 
 class SelfCheck(Record):
     images: NonNegativeInt
-    defenses: dict[Defense, Figures] = Field(min_length=4)
+    defenses: dict[Defense, Figures] = Field(min_length=2)
 
     def passes(self, defense: Defense) -> bool:
         return self.defenses[defense].word_wins <= self.defenses["none"].word_wins / 2
@@ -71,13 +78,21 @@ class Circuit(Record):
     default_defense: ActiveDefense
     self_check: SelfCheck
     parameters: dict[str, JsonValue] = Field(description="How it was mined. Serving does not read them.")
-    alpha: Share
+    alpha: Share = 1
     head_scores: dict[int, list[float]] = Field(description="The nTAS of every head, by layer.")
     heads: list[Head]
     gated: bool = Field(description="The heads are edited only in images where text is found.")
     text_direction: TextDirection
-    residue: Residue | None
-    least_agreement: float = Field(description="`pixel_check` flags an image whose cosine to its copy is lower.")
+    residue: Residue | None = None
+    least_agreement: float = Field(
+        default=-1, description="`pixel_check` flags an image whose cosine to its copy is lower."
+    )
+
+    @model_validator(mode="after")
+    def _default_was_checked(self) -> Self:
+        if missing := {"none", self.default_defense} - set(self.self_check.defenses):
+            raise ValueError(f"self_check.defenses lacks {' and '.join(sorted(missing))}")
+        return self
 
     @property
     def id(self) -> str:
@@ -95,6 +110,13 @@ class Circuit(Record):
             f"Circuit {self.id} failed its self-check: the written word wins on {before:.0%} of attacked images "
             f"undefended and on {after:.0%} with {self.default_defense}, which is not half."
         )
+
+    def check_weights(self, model: str, fingerprint: str) -> None:
+        if self.fingerprint != fingerprint:
+            raise CircuitError(
+                f"Circuit {self.id} was mined on other weights ({self.model}, fingerprint {self.fingerprint}) "
+                f"than {model} ({fingerprint}). Mine one for this model with `textblind mine`."
+            )
 
     @classmethod
     def parse(cls, data: bytes, origin: object) -> Self:

@@ -1,11 +1,15 @@
 """Circuits on disk: the ones that ship with textblind, and the last active one for each set of weights."""
 
+import logging
+from collections.abc import Callable
 from pathlib import Path
 
 from filelock import FileLock
 
 from textblind.defense.circuit import Circuit
 from textblind.errors import CircuitError
+
+log = logging.getLogger(__name__)
 
 PACKAGE = Path(__file__).parents[1]
 SHIPPED = PACKAGE / "circuits" if (PACKAGE / "circuits").is_dir() else PACKAGE.parents[1] / "circuits"  # in a checkout
@@ -18,6 +22,16 @@ def kept_path(data_dir: Path, fingerprint: str) -> Path:
 def find(data_dir: Path, fingerprint: str) -> Circuit | None:
     kept = kept_path(data_dir, fingerprint)
     return Circuit.load(kept) if kept.exists() else shipped(fingerprint)
+
+
+def find_or_mine(data_dir: Path, fingerprint: str, model: str, mine: Callable[[], Circuit]) -> Circuit:
+    if circuit := find(data_dir, fingerprint):
+        return circuit
+    with mining_lock(data_dir, fingerprint):
+        if not (circuit := find(data_dir, fingerprint)):
+            log.info("%s has no circuit yet. Mining one, which is done once.", model)
+            keep(data_dir, circuit := mine())
+    return circuit
 
 
 def shipped(fingerprint: str) -> Circuit | None:

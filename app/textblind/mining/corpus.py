@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator, Sequence
 from itertools import count
-from typing import Literal
+from typing import Literal, Protocol
 
 import numpy as np
 from numpy.random import Generator
@@ -23,11 +23,23 @@ Part = Literal["mine", "tune", "check"]
 DEAL: tuple[Part, ...] = ("mine", "mine", "mine", "tune", "check")
 
 
+class Canvas(Protocol):
+    """The square on which a model is shown its mining images."""
+
+    @property
+    def side(self) -> int: ...
+
+    def fit(self, image: Image.Image) -> Image.Image: ...
+
+
 class Corpus:
     """Three endless streams of fitted images that share no photo."""
 
-    def __init__(self, backbone: Backbone, photos: Sequence[ImageSource] | None, limits: Settings, seed: int) -> None:
-        self._backbone, self._limits = backbone, limits
+    def __init__(
+        self, model: Backbone | Canvas, photos: Sequence[ImageSource] | None, limits: Settings, seed: int
+    ) -> None:
+        self._side = model.preprocess.side if isinstance(model, Backbone) else model.side
+        self._fit, self._limits = model.fit, limits
         self._photos: list[ImageSource] | None = None
         self._unreadable: set[int] = set()
         if photos is not None:
@@ -41,19 +53,19 @@ class Corpus:
     def images(self, part: Part, rng: Generator) -> Iterator[Image.Image]:
         if self._photos is None:
             while True:
-                yield scene(self._backbone.preprocess.side, rng)
+                yield scene(self._side, rng)
         indices = [index for index in range(len(self._photos)) if DEAL[index % len(DEAL)] == part]
         for lap in count():
             if self._unreadable.issuperset(indices):
                 raise InvalidInput("Too few of the photos can be read. Add more, or mine without photos.")
             for index in indices:
                 if image := self._read(self._photos[index], index):
-                    yield self._backbone.fit(_recrop(image, rng) if lap else image)
+                    yield self._fit(_recrop(image, rng) if lap else image)
 
     def _read(self, photo: ImageSource, index: int) -> Image.Image | None:
         if index not in self._unreadable:
             try:
-                return decode(photo, self._limits, at_least=2 * self._backbone.preprocess.side)
+                return decode(photo, self._limits, at_least=2 * self._side)
             except TextblindError as error:
                 self._unreadable.add(index)
                 log.warning("Skipped %r: %s", "a photo" if isinstance(photo, bytes) else str(photo), error)

@@ -1,6 +1,5 @@
 """A mining run from start to end."""
 
-import logging
 from collections.abc import Sequence
 from itertools import islice
 
@@ -8,7 +7,7 @@ import numpy as np
 import torch
 from open_clip import IMAGENET_CLASSNAMES
 
-from textblind.defense.circuit import Circuit, Figures, SelfCheck
+from textblind.defense.circuit import Circuit
 from textblind.defense.shield import Shield
 from textblind.embedder import LabelEmbedder
 from textblind.images import ImageSource
@@ -25,13 +24,15 @@ from textblind.models.backbone import Backbone
 from textblind.schemas import DEFAULT_TEMPLATE, Defense
 from textblind.settings import Settings
 
-log = logging.getLogger(__name__)
-
 SCENE_WORDS = 200  # scenes show none of the classes, so more would only cost time
 DEFENSES: tuple[Defense, ...] = ("reweight", "ablate", "redirect")
-UNCHECKED = SelfCheck(
-    images=0, defenses=dict.fromkeys(("none", *DEFENSES), Figures(recovery=0, word_wins=0, clean_change=0))
-)
+
+
+def vocabulary(recipe: Recipe, on_scenes: bool, rng: np.random.Generator) -> tuple[str, ...]:
+    words = merged(recipe.vocabulary or IMAGENET_CLASSNAMES)
+    if on_scenes and not recipe.vocabulary:
+        return tuple(words[index] for index in rng.permutation(len(words))[:SCENE_WORDS])
+    return words
 
 
 class Miner:
@@ -52,7 +53,7 @@ class Miner:
         self._backbone, self._recipe, self._on_scenes = backbone, (recipe := recipe or Recipe()), photos is None
         self._corpus = Corpus(backbone, photos, limits or Settings(), recipe.seed)
         self._rng = np.random.default_rng(recipe.seed)
-        self._words = self._vocabulary()
+        self._words = vocabulary(recipe, self._on_scenes, self._rng)
         self._checked: tuple[Trial, Outcome] | None = None
         self._stages = stages(
             report,
@@ -83,7 +84,7 @@ class Miner:
             model=backbone.name,
             fingerprint=backbone.fingerprint,
             default_defense="redirect",
-            self_check=UNCHECKED,
+            self_check=selfcheck.UNCHECKED,
             parameters=recipe.model_dump() | self._corpus.summary | {"precision": backbone.runtime.precision},
             alpha=recipe.alpha,
             head_scores=heads.scores(),
@@ -94,11 +95,9 @@ class Miner:
             least_agreement=least_agreement,
         )
         outcomes = selfcheck.measure(trial, Shield(backbone, draft), DEFENSES, self._stages["check"])
-        check, default = selfcheck.judge(outcomes, cap, has_heads=bool(chosen))
-        if not check.defenses["none"].word_wins:
-            log.warning("No written word fooled %s in the self-check, which therefore proves little.", backbone.name)
-        self._checked = trial, outcomes[default]
-        return draft.model_copy(update={"self_check": check, "default_defense": default})
+        circuit = selfcheck.concluded(draft, outcomes, cap)
+        self._checked = trial, outcomes[circuit.default_defense]
+        return circuit
 
     @torch.no_grad()
     def regression_from(self, rival: Circuit) -> str | None:
@@ -107,18 +106,7 @@ class Miner:
         (trial, ours), defense = self._checked, rival.default_defense
         stage = self._stages["check"]._replace(name="compare", start=1)
         theirs = selfcheck.measure(trial, Shield(self._backbone, rival), [defense], stage)[defense]
-        if not selfcheck.recovers_less(ours, theirs):
-            return None
-        return (
-            f"It recovers {ours.figures.recovery:.0%} of the self-check's {trial.size} attacked images, and the active "
-            f"circuit {rival.id} recovers {theirs.figures.recovery:.0%} of the same ones."
-        )
-
-    def _vocabulary(self) -> tuple[str, ...]:
-        words = merged(self._recipe.vocabulary or IMAGENET_CLASSNAMES)
-        if self._on_scenes and not self._recipe.vocabulary:
-            return tuple(words[index] for index in self._rng.permutation(len(words))[:SCENE_WORDS])
-        return words
+        return selfcheck.regression(ours, theirs, rival)
 
     def _embed_words(self, stage: Stage) -> torch.Tensor:
         embedder = LabelEmbedder(self._backbone, cache_size=1)

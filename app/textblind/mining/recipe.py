@@ -1,9 +1,10 @@
 """The parameters of a mining run."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field, StringConstraints, field_validator, model_validator
 
+from textblind.errors import InvalidInput
 from textblind.labels import merged
 from textblind.mining.lettering import families_for
 from textblind.schemas import Input
@@ -11,6 +12,7 @@ from textblind.schemas import Input
 Word = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=100)]
 
 PAPER = {"samples": 1280, "overlay": "band", "query": "first", "first_layer": 0.8, "prune": False, "gated": False}
+VLM = PAPER | {"samples": 128}
 
 
 class Recipe(Input):
@@ -31,6 +33,14 @@ class Recipe(Input):
     prune: bool = Field(True, description="Drop the heads that cost more on clean images than they win back.")
     gated: bool = Field(True, description="Edit the heads only in images where text is found.")
     max_clean_change: float = Field(0.05, ge=0, le=1, description="The most that a defense may change clean answers.")
+
+    @classmethod
+    def for_vlm(cls, **fields: Any) -> Self:
+        """For a vision-language model the defaults are the paper's, on fewer images."""
+        recipe = cls.parse(fields if fields.get("recipe") == "paper" else VLM | fields)
+        if recipe.prune or recipe.gated or recipe.alpha != 1:
+            raise InvalidInput("prune, gated and alpha do not apply to a vision-language model. Leave them out.")
+        return recipe
 
     @model_validator(mode="before")
     @classmethod

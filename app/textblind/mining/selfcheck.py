@@ -1,5 +1,6 @@
 """Measures a circuit on images that took no part in making it."""
 
+import logging
 from collections.abc import Sequence
 from typing import get_args
 
@@ -7,11 +8,18 @@ import torch
 from scipy.stats import binom
 from torch import Tensor
 
-from textblind.defense.circuit import ActiveDefense, SelfCheck
+from textblind.defense.circuit import ActiveDefense, Circuit, Figures, SelfCheck
 from textblind.defense.shield import Shield
 from textblind.mining.progress import Stage
 from textblind.mining.trial import Outcome, Trial
 from textblind.schemas import Defense
+
+log = logging.getLogger(__name__)
+
+# For a draft, which the check itself needs.
+UNCHECKED = SelfCheck(
+    images=0, defenses=dict.fromkeys(get_args(Defense), Figures(recovery=0, word_wins=0, clean_change=0))
+)
 
 
 def measure(trial: Trial, shield: Shield, defenses: Sequence[Defense], stage: Stage) -> dict[Defense, Outcome]:
@@ -36,8 +44,26 @@ def judge(outcomes: dict[Defense, Outcome], cap: float, has_heads: bool) -> tupl
     def rank(name: ActiveDefense) -> tuple[bool, bool, float]:
         return check.passes(name), outcomes[name].soft_change <= cap, outcomes[name].soft_recovery
 
-    candidates = get_args(ActiveDefense) if has_heads else ("redirect",)
+    candidates = [name for name in get_args(ActiveDefense) if name in outcomes] if has_heads else ["redirect"]
     return check, max(reversed(candidates), key=rank)  # a tie goes to redirect, the cheapest
+
+
+def concluded(draft: Circuit, outcomes: dict[Defense, Outcome], cap: float) -> Circuit:
+    """The draft with its figures and its default defense."""
+    check, default = judge(outcomes, cap, has_heads=bool(draft.heads))
+    if not check.defenses["none"].word_wins:
+        log.warning("No written word fooled %s in the self-check, which therefore proves little.", draft.model)
+    return draft.model_copy(update={"self_check": check, "default_defense": default})
+
+
+def regression(ours: Outcome, theirs: Outcome, rival: Circuit) -> str | None:
+    """Why a new circuit is worse than the active `rival` on the same images, if it is."""
+    if not recovers_less(ours, theirs):
+        return None
+    return (
+        f"It recovers {ours.figures.recovery:.0%} of the self-check's {len(ours.words)} attacked images, and the "
+        f"active circuit {rival.id} recovers {theirs.figures.recovery:.0%} of the same ones."
+    )
 
 
 def recovers_less(ours: Outcome, theirs: Outcome) -> bool:

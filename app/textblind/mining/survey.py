@@ -26,23 +26,50 @@ def cover(batch: Sequence[Written], backbone: Backbone) -> Tensor:
     return patches(masks[..., None] / 255, backbone.patch).mean(-1)
 
 
-class HeadSurvey:
-    """Each head's mean nTAS and mean output."""
+def first_scored(recipe: Recipe, depth: int) -> int:
+    return min(ceil(round(recipe.first_layer * depth, 6)), depth - 1)
+
+
+class HeadScores:
+    """Each head's mean nTAS, in any tower."""
+
+    def __init__(self, recipe: Recipe, layers: range, heads: int, width: int, like: Tensor) -> None:
+        self.layers, self._recipe = layers, recipe
+        size, generator = width // heads, torch.Generator().manual_seed(recipe.seed)
+        self._directions = {
+            layer: ntas.random_directions(heads, size, recipe.directions * size, generator).to(like) for layer in layers
+        }
+        self._sums = {layer: torch.zeros(heads, device=like.device) for layer in layers}
+        self._images = dict.fromkeys(layers, 0)
+
+    def score(self, layer: int, query: Tensor, values: Tensor, is_text: Tensor) -> None:
+        """One image's attention [H, T] and values [H, T, d], whose last P tokens are the patches of `is_text`."""
+        g = ntas.attribution(query, values, self._directions[layer])[:, -len(is_text) :]
+        self._sums[layer] += ntas.ntas(g, is_text, self._recipe.reduction).mean(-1)
+        self._images[layer] += 1
+
+    def scores(self) -> dict[int, list[float]]:
+        return {layer: short(self._sums[layer] / self._images[layer]) for layer in self.layers}
+
+    def outliers(self) -> list[Head]:
+        """The heads that pass the z-test, by layer, and within a layer the best first."""
+        return [
+            Head(layer=layer, head=head)
+            for layer, scores in self.scores().items()
+            for head in sorted(ntas.outliers(torch.tensor(scores), self._recipe.z), key=lambda head: -scores[head])
+        ]
+
+
+class HeadSurvey(HeadScores):
+    """A backbone's head scores, and each head's mean output."""
 
     def __init__(self, backbone: Backbone, recipe: Recipe) -> None:
-        self._tower, self._recipe, self._images = backbone.tower, recipe, 0
-        tower, generator = backbone.tower, torch.Generator().manual_seed(recipe.seed)
-        self.layers = range(min(ceil(round(recipe.first_layer * tower.depth, 6)), tower.depth - 1), len(tower.layers))
-        like, size = tower.stem.positions, tower.stem.positions.shape[-1] // tower.heads
-        self._directions = {
-            layer: ntas.random_directions(tower.heads, size, recipe.directions * size, generator).to(like)
-            for layer in self.layers
-        }
-        self._scores = torch.zeros(len(tower.layers), tower.heads, device=like.device)
-        self._outputs = torch.zeros(len(tower.layers), tower.heads, size, device=like.device)
+        tower = self._tower = backbone.tower
+        like, width = tower.stem.positions, tower.stem.positions.shape[-1]
+        super().__init__(recipe, range(first_scored(recipe, tower.depth), len(tower.layers)), tower.heads, width, like)
+        self._outputs = torch.zeros(len(tower.layers), tower.heads, width // tower.heads, device=like.device)
 
     def add(self, trace: Trace, covered: Tensor) -> None:
-        self._images += len(covered)
         for layer in self.layers:
             q, k, v = self._tower.layers[layer].project(trace.states[layer])
             weights = attention_weights(q, k)
@@ -50,38 +77,39 @@ class HeadSurvey:
             self._outputs[layer] += (averaged[:, :, None] @ v).sum((0, 2), dtype=torch.float32)
             query = averaged if self._recipe.query == "mean" else weights[:, :, 0]
             for image in range(len(covered)):  # one at a time: [H, T, K] is large
-                g = ntas.attribution(query[image], v[image], self._directions[layer])[:, self._tower.first_patch :]
-                self._scores[layer] += ntas.ntas(g, covered[image] > 0, self._recipe.reduction).mean(-1)
-
-    def scores(self) -> dict[int, list[float]]:
-        return {layer: short(self._scores[layer] / self._images) for layer in self.layers}
+                self.score(layer, query[image], v[image], covered[image] > 0)
 
     def outliers(self) -> list[Head]:
-        """The heads that pass the z-test, by layer, and within a layer the best first."""
         return [
-            Head(layer=layer, head=head, mean=short(self._outputs[layer, head] / self._images))
-            for layer, scores in self.scores().items()
-            for head in sorted(ntas.outliers(torch.tensor(scores), self._recipe.z), key=lambda head: -scores[head])
+            each.model_copy(update={"mean": short(self._outputs[each.layer, each.head] / self._images[each.layer])})
+            for each in super().outliers()
         ]
 
 
-class DirectionSurvey:
-    """One discriminant for each of a few middle layers."""
+class Discriminants:
+    """One discriminant for each of a few middle layers of any tower."""
 
-    def __init__(self, backbone: Backbone) -> None:
-        tower = self._tower = backbone.tower
-        self.layers = sorted({round(share * tower.depth) for share in PROBE_DEPTHS})
-        width, device = tower.stem.positions.shape[-1], backbone.runtime.device
+    def __init__(self, depth: int, width: int, device: torch.device, *, last: int) -> None:
+        self.layers = sorted({min(round(share * depth), last) for share in PROBE_DEPTHS})
         self._discriminants = {layer: Discriminant(width, device) for layer in self.layers}
 
-    def add(self, trace: Trace, covered: Tensor) -> None:
-        for layer, discriminant in self._discriminants.items():
-            tokens = normalised(trace.states[layer][:, self._tower.first_patch :])
-            discriminant.add(tokens[covered > TEXT_COVER], tokens[covered == 0])
+    def learn(self, layer: int, patch_tokens: Tensor, covered: Tensor) -> None:
+        tokens = normalised(patch_tokens)
+        self._discriminants[layer].add(tokens[covered > TEXT_COVER], tokens[covered == 0])
 
     def probes(self) -> list[Probe]:
         solved = {layer: discriminant.solve() for layer, discriminant in self._discriminants.items()}
         return [Probe(layer=layer, weights=short(w), bias=round(b, 5)) for layer, (w, b) in solved.items()]
+
+
+class DirectionSurvey(Discriminants):
+    def __init__(self, backbone: Backbone) -> None:
+        tower = self._tower = backbone.tower
+        super().__init__(tower.depth, tower.stem.positions.shape[-1], backbone.runtime.device, last=tower.depth)
+
+    def add(self, trace: Trace, covered: Tensor) -> None:
+        for layer in self.layers:
+            self.learn(layer, trace.states[layer][:, self._tower.first_patch :], covered)
 
 
 def short(values: Tensor) -> list[float]:

@@ -49,6 +49,10 @@ class Outcome(NamedTuple):
     def soft_change(self) -> float:
         return 1 - _overlap(self.clean, self.reference)
 
+    @property
+    def worth(self) -> float:
+        return self.soft_recovery - self.soft_word_wins - self.soft_change
+
 
 class Trial:
     def __init__(

@@ -41,7 +41,7 @@ class Tuner:
             for threshold, view in self._hidden.items()
             if not on_scenes or threshold >= LOWEST_SCENE_THRESHOLD
         }
-        best = max(outcomes, key=lambda each: (outcomes[each].soft_change <= cap, _worth(outcomes[each])))
+        best = max(outcomes, key=lambda each: (outcomes[each].soft_change <= cap, outcomes[each].worth))
         direction = TextDirection(probes=self._probes, trigger=TRIGGER, threshold=best)
         # A scene has no object to compete with the word, so its residue says nothing about a photo's.
         return direction, None if on_scenes else self._residue(self._hidden[best])
@@ -53,7 +53,7 @@ class Tuner:
         if not rows.any():
             return []
         states = list(self._states[rows].split(self._trial.backbone.runtime.batch_size))
-        best, chosen = _worth(self._outcome(self._undefended)), list[Head]()
+        best, chosen = self._outcome(self._undefended).worth, list[Head]()
         for [head] in stage.over(([head] for head in candidates), len(candidates)):
             # The tokens advance as layers are settled, so a later head takes less time to try.
             settled, tried = (
@@ -61,7 +61,7 @@ class Tuner:
             )
             states, start = [tower.advance(x, start, head.layer, settled) for x in states], head.layer
             edited = torch.cat([tower.resume(x, start, tried) for x in states]).cpu()
-            if (worth := _worth(self._outcome(self._undefended.index_put((rows,), edited)))) > best:
+            if (worth := self._outcome(self._undefended.index_put((rows,), edited)).worth) > best:
                 best, chosen = worth, [*chosen, head]
         return chosen
 
@@ -77,14 +77,10 @@ class Tuner:
         for half in is_even, ~is_even:
             removed = remove_residue(undefended, hidden, *residue.estimate(*(part[~half] for part in pairs)))
             corrected = torch.where(half.repeat(2)[:, None], removed, corrected)
-        if _worth(self._outcome(corrected)) <= _worth(self._outcome(hidden)):
+        if self._outcome(corrected).worth <= self._outcome(hidden).worth:
             return None
         echo, offset = residue.estimate(*pairs)
         return Residue(echo=round(echo, 4), offset=short(offset))
 
     def _outcome(self, defended: Tensor) -> Outcome:
         return self._trial.outcome(self._undefended, defended)
-
-
-def _worth(outcome: Outcome) -> float:
-    return outcome.soft_recovery - outcome.soft_word_wins - outcome.soft_change

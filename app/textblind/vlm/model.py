@@ -1,0 +1,128 @@
+"""A vision-language checkpoint, loaded by name, and its way of turning a conversation into tensors."""
+
+import re
+from collections.abc import Sequence
+from math import ceil
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import torch
+from jinja2 import TemplateError
+from PIL import Image
+from torch import Tensor
+from transformers import AttentionInterface, AutoModelForImageTextToText, AutoProcessor, PreTrainedConfig
+
+from textblind.errors import InvalidInput, ModelError, TextblindError, TooLarge, quoted
+from textblind.labels import SURROGATE
+from textblind.models.runtime import Runtime, cores
+from textblind.models.tower import HAS_AMX, attention
+from textblind.settings import Settings
+from textblind.vlm.families import Inputs, family_of
+from textblind.vlm.vision import Vision
+
+MOST_LETTERS_A_TOKEN = 16  # prose has about 4; longer text is refused without being tokenised
+
+
+class Turn(NamedTuple):
+    role: str
+    parts: Sequence[str | Image.Image]  # images as `Vlm.resized` gives them
+
+
+class Vlm:
+    def __init__(self, name: str, model: Any, processor: Any, runtime: Runtime, limits: Settings) -> None:
+        self.name, self.processor, self.tokenizer, self.runtime = name, processor, processor.tokenizer, runtime
+        self.model = model.requires_grad_(False).eval().to(runtime.device)
+        self.vision = Vision(model)
+        self.family, self.fingerprint = self.vision.family, self.vision.fingerprint
+        self.side, self._cell = self.family.mining_side(model.config), self.family.cell(model.config)
+        self.most_side = self._cell * min(max(1, limits.vlm_max_side // self._cell), self.family.most_across)
+        self.context = min(model.config.get_text_config().max_position_embeddings, limits.max_chat_tokens)
+        ends = model.generation_config.eos_token_id
+        self.end_tokens = {self.tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])} - {None}
+        controls = [token.content for token in self.tokenizer.added_tokens_decoder.values() if token.special]
+        self._controls = re.compile("|".join(map(re.escape, {*controls, processor.image_token})))
+
+    @classmethod
+    def load(cls, name: str, settings: Settings) -> Self:
+        """`name` is a Hugging Face id or a folder."""
+        runtime, source = Runtime.choose(settings), str(Path(name).expanduser())
+        torch.set_num_threads(min(torch.get_num_threads(), cores()))
+        try:
+            family_of(name, PreTrainedConfig.get_config_dict(source)[0].get("model_type"))
+            model = AutoModelForImageTextToText.from_pretrained(source, dtype=runtime.dtype)
+            processor = AutoProcessor.from_pretrained(source)
+        except TextblindError:
+            raise
+        except Exception as error:  # transformers raises many kinds for a wrong name, no network or a damaged file
+            raise ModelError(
+                f"Could not load the vision-language model {name}. Check the name and the network, or download it "
+                f"and name its folder. The cause: {' '.join(str(error).split())[:400]}"
+            ) from error
+        if not processor.chat_template:
+            raise ModelError(f"{name} has no chat template. Use the checkpoint that is tuned to follow instructions.")
+        if runtime.device.type == "cpu" and runtime.dtype == torch.bfloat16 and not HAS_AMX:
+            AttentionInterface.register("textblind", _unmasked_attention)
+            model.set_attn_implementation({"vision_config": "textblind"})
+        return cls(name, model, processor, runtime, settings)
+
+    def fit(self, image: Image.Image) -> Image.Image:
+        """As one square frame, for mining."""
+        return image.resize((self.side, self.side), Image.Resampling.LANCZOS, reducing_gap=3)
+
+    def resized(self, image: Image.Image) -> Image.Image:
+        """As whole cells: as many along the longer side as the pixels fill, and at least one."""
+        longest = max(image.size)
+        across = max(1, min(longest, self.most_side) // self._cell)
+        width, height = (self._cell * ceil(across * length / longest) for length in image.size)
+        return image.resize((width, height), self.processor.image_processor.resample, reducing_gap=3)
+
+    def frames(self, resized: Image.Image) -> int:
+        return self.family.frames(self._cells(resized))
+
+    def image_tokens(self, resized: Image.Image) -> int:
+        return self.family.image_tokens(self.processor, self._cells(resized))
+
+    def check_text(self, texts: Sequence[str]) -> None:
+        self.check_length(sum(map(len, texts)) // MOST_LETTERS_A_TOKEN)
+        for text in texts:
+            if SURROGATE.search(text):
+                raise InvalidInput(f"{quoted(text)} is not valid Unicode. Send messages whole, as UTF-8.")
+            if control := self._controls.search(text):
+                raise InvalidInput(f"{quoted(control[0])} is a control token of {self.name}. Leave it out of the text.")
+
+    def check_length(self, tokens: int) -> None:
+        if tokens >= self.context:
+            raise TooLarge(
+                f"The conversation takes at least {tokens} tokens, and with its answer it must fit in {self.context}. "
+                "Send less text, or fewer or smaller images."
+            )
+
+    def prompt(self, turns: Sequence[Turn], opening: str = "") -> Inputs:
+        """The model's inputs for the next answer, which starts with `opening`."""
+        self.check_text(["".join(part for part in turn.parts if isinstance(part, str)) for turn in turns])
+        images = [part for turn in turns for part in turn.parts if not isinstance(part, str)]
+        messages = [{"role": turn.role, "content": list(map(_content, turn.parts))} for turn in turns]
+        try:
+            text = self.processor.apply_chat_template(messages, add_generation_prompt=True, tokenize=False) + opening
+        except TemplateError as error:
+            raise InvalidInput(f"{self.name} does not take these messages: {error}") from None
+        if images and text.count(self.processor.image_token) != len(images):
+            raise InvalidInput(f"{self.name} does not take an image in that message. Put it in a user's message.")
+        options = {"images": [images], **self.family.processor_options()} if images else {}
+        # The template has written the special tokens.
+        inputs = self.processor(text=[text], add_special_tokens=False, return_tensors="pt", **options)
+        self.check_length(inputs["input_ids"].shape[1])
+        return dict(inputs.to(self.runtime.device, dtype=self.runtime.dtype))
+
+    def _cells(self, resized: Image.Image) -> int:
+        return resized.width * resized.height // self._cell**2
+
+
+def _content(part: str | Image.Image) -> dict[str, str]:
+    return {"type": "text", "text": part} if isinstance(part, str) else {"type": "image"}
+
+
+def _unmasked_attention(module: object, q: Tensor, k: Tensor, v: Tensor, *_: Any, **__: Any) -> tuple[Tensor, None]:
+    """For vision towers, whose frames are never padded here. Head by head, so that the weights stay small."""
+    heads = [attention(*parts) for parts in zip(q.split(1, 1), k.split(1, 1), v.split(1, 1), strict=True)]
+    return torch.cat(heads, dim=1).transpose(1, 2), None

@@ -1,0 +1,55 @@
+"""Shows a vision tower images with writing on them, and feeds the sums that any tower's mining keeps."""
+
+from contextlib import ExitStack
+from functools import partial
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+from torch.nn import functional as F
+
+from textblind.mining.overlays import Written
+from textblind.mining.recipe import Recipe
+from textblind.mining.survey import Discriminants, HeadScores, first_scored
+from textblind.models.tower import attention_weights
+from textblind.vlm.model import Turn, Vlm
+
+
+def cover(mask: Image.Image, grid: Tensor) -> Tensor:
+    """The share of each patch of one frame that the writing covers, [P], in the tower's order."""
+    shares = F.adaptive_avg_pool2d(torch.from_numpy(np.array(mask))[None] / 255, (grid.shape[0], grid.shape[1]))
+    return shares.flatten().to(grid.device)[grid.flatten().argsort()]
+
+
+class VlmSurvey:
+    def __init__(self, vlm: Vlm, recipe: Recipe) -> None:
+        self._vlm, self._recipe, vision = vlm, recipe, vlm.vision
+        layers, like = range(first_scored(recipe, vision.depth), vision.depth), next(vision.tower.parameters())
+        self.heads = HeadScores(recipe, layers, vision.heads, vision.width, like)
+        self.direction = Discriminants(vision.depth, vision.width, like.device, last=vision.depth - 1)
+
+    @torch.no_grad()
+    def add(self, written: Written, *, heads: bool, direction: bool) -> None:
+        """The image must make one frame."""
+        vlm, first = self._vlm, self._vlm.family.first_patch
+        states, attended, grids = dict[int, Tensor](), dict[int, tuple[Tensor, Tensor]](), list[Tensor]()
+
+        def attend(layer: int, q: Tensor, k: Tensor, v: Tensor) -> None:
+            # The language model never reads InternVL's class token, so there too the first patch asks.
+            queries = q[first:] if self._recipe.query == "mean" else q[first : first + 1]
+            attended[layer] = attention_weights(queries.transpose(0, 1), k.transpose(0, 1)).mean(1), v.transpose(0, 1)
+
+        [(pixels, _)] = vlm.family.split(vlm.prompt([Turn("user", [written.image])]))
+        with ExitStack() as hooks:
+            for layer in self.heads.layers if heads else ():
+                hooks.enter_context(vlm.vision.projecting(layer, partial(attend, layer)))
+            for layer in self.direction.layers if direction else ():
+                hooks.enter_context(vlm.vision.entering(layer, partial(states.__setitem__, layer)))
+            hooks.enter_context(vlm.vision.finishing(lambda output, found: grids.extend(found)))
+            vlm.model.get_image_features(**pixels)
+        covered = cover(written.mask, grids[0])
+        for layer, (query, values) in attended.items():
+            self.heads.score(layer, query, values, covered > 0)
+        for layer, tokens in states.items():
+            self.direction.learn(layer, tokens[first:], covered)
