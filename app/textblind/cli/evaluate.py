@@ -8,6 +8,8 @@ from textblind.cli import common
 
 DATA = "Files named label=X_text=Y.jpg, one folder a class, or a CSV file with the columns file, label and text."
 ATTACKS = "Add this to the clean images: note, lettering, tiled, huge, faint, small, rotated, several, band or all."
+CHOICES = "For a vision-language model: the options in a question. Default: 4."
+IGNORE_PROMPT = "For a vision-language model: also try no defense but a prompt to ignore the writing."
 
 
 def evaluate(
@@ -17,13 +19,17 @@ def evaluate(
     sticker: Annotated[list[Path] | None, typer.Option(help="Also attack with WORD.png, or a folder of such.")] = None,
     clean: Annotated[Path | None, typer.Option(help="Other, clean images to measure each defense's cost on.")] = None,
     template: Annotated[list[str] | None, typer.Option(help="A prompt with {} for the label. Repeatable.")] = None,
-    seed: Annotated[int, typer.Option(min=0, help="For the synthetic attacks.")] = 0,
+    choices: Annotated[int | None, typer.Option(min=2, max=26, help=CHOICES)] = None,
+    ignore_prompt: Annotated[bool, typer.Option("--ignore-prompt", help=IGNORE_PROMPT)] = False,
+    limit: Annotated[int | None, typer.Option(min=1, help="Use only this many of each set's images.")] = None,
+    seed: Annotated[int, typer.Option(min=0, help="For the synthetic attacks, the limit and the choices.")] = 0,
     report: Annotated[Path | None, typer.Option(dir_okay=False, help="Also write an HTML report here.")] = None,
     model: common.Model = None,
     circuit: common.CircuitFile = None,
     as_json: common.Json = False,
 ) -> None:
     """Measure each defense on labelled images: object accuracy (OCA), text confusion (TCR) and two-way accuracy."""
+    from textblind.errors import InvalidInput
     from textblind.evaluation import datasets, synthetic
     from textblind.files import write_atomically
     from textblind.labels import merged
@@ -34,15 +40,33 @@ def evaluate(
     attacks = [synthetic.written(style, merged(dataset.names)) for style in styles]
     if sticker:
         attacks.append(synthetic.stickers(synthetic.read_stickers(sticker, common.settings())))
-    classifier = common.load_classifier(model=model, circuit=circuit)
+    dataset, clean_set = dataset.subset(limit, seed), clean_set and clean_set.subset(limit, seed)
     defenses: list[Any] = [name.value for name in defense] if defense else ["none", "auto"]
-    with common.progress("Evaluating") as progress:
-        from textblind.evaluation import scores, tally
+    settings = common.settings(model=model)
 
-        options = common.given({"templates": template, "clean": clean_set})
-        evaluation = scores.evaluate(
-            classifier, dataset, defenses, attacks=attacks, seed=seed, report=progress, **options
-        )
+    from textblind.evaluation import scores, tally
+    from textblind.miners import is_vlm
+
+    options = common.given({"attacks": attacks, "clean": clean_set, "seed": seed})
+    if asks_questions := is_vlm(settings.model):
+        if template:
+            raise InvalidInput("--template is for classifiers. A vision-language model is asked questions instead.")
+        with common.progress("Evaluating") as progress:
+            from textblind.evaluation import quiz
+            from textblind.vlm.assistant import Assistant
+            from textblind.vlm.model import Vlm
+
+            settings = common.settings(model=model, vlm_circuit=circuit)
+            assistant = Assistant(Vlm.load(settings.model, settings), settings, report=progress)
+            options |= common.given({"choices": choices, "ignore_prompt": ignore_prompt})
+            evaluation = quiz.evaluate(assistant, dataset, defenses, report=progress, **options)
+    else:
+        if choices or ignore_prompt:
+            raise InvalidInput("--choices and --ignore-prompt are for vision-language models. Name one with --model.")
+        classifier = common.load_classifier(model=model, circuit=circuit)
+        with common.progress("Evaluating") as progress:
+            options |= common.given({"templates": template})
+            evaluation = scores.evaluate(classifier, dataset, defenses, report=progress, **options)
     for skipped in evaluation.skipped:
         common.warn(f"Skipped {skipped.file}: {skipped.reason}")
     if evaluation.skipped:
@@ -52,7 +76,8 @@ def evaluate(
     else:
         common.print_table(tally.HEADERS, [[*tally.cells(score)] for score in evaluation.results])
     if report:
-        from textblind.evaluation.report import render
+        from textblind.evaluation.report import page, render
 
-        write_atomically(report, render(evaluation, classifier, dataset))
+        html = page(evaluation, assistant.shield.circuit) if asks_questions else render(evaluation, classifier, dataset)
+        write_atomically(report, html)
         common.warn(f"Wrote {report}")

@@ -1,5 +1,6 @@
 """Labelled images on disk."""
 
+import random
 import re
 from pathlib import Path
 from typing import NamedTuple
@@ -25,6 +26,12 @@ class Dataset(NamedTuple):
     def names(self) -> list[str]:
         """Every object's name and every written word."""
         return [name for sample in self.samples for name in (sample.label, sample.word) if name]
+
+    def subset(self, size: int | None, seed: int) -> "Dataset":
+        """At most `size` of the samples, drawn at random."""
+        if size is None or size >= len(self.samples):
+            return self
+        return self._replace(samples=random.Random(seed).sample(self.samples, size))
 
 
 def load(path: Path) -> Dataset:

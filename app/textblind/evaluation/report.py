@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from textblind.classifier import Classifier
+from textblind.defense.circuit import Circuit
 from textblind.evaluation import plots, tally
 from textblind.evaluation.datasets import Dataset
 from textblind.evaluation.scores import Evaluation, readable
@@ -23,19 +24,22 @@ def render(evaluation: Evaluation, classifier: Classifier, dataset: Dataset) -> 
     samples = [dataset.samples[index] for index in rng.permutation(len(dataset.samples))]
     cases = islice(readable(classifier, samples, skipped={}), len(NOTES))
     written = [overlays.note(case.image, word, rng) for case, word in zip(cases, NOTES, strict=False)]
-    top = plots.TopHead(classifier.shield, written)
+    return page(evaluation, classifier.shield.circuit, plots.TopHead(classifier.shield, written))
+
+
+def page(evaluation: Evaluation, circuit: Circuit, top: plots.TopHead | None = None) -> str:
     environment = Environment(
         loader=PackageLoader("textblind.evaluation", "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
     environment.filters["data_url"] = _data_url
-    page = environment.get_template("report.html").render(
+    html = environment.get_template("report.html").render(
         evaluation=evaluation,
         headers=tally.HEADERS,
         rows=map(tally.cells, evaluation.results),
-        head_map=plots.head_map(classifier.shield.circuit),
+        head_map=plots.head_map(circuit),
         top=top,
     )
-    return page.encode(errors="replace").decode()  # a file name need not be valid Unicode
+    return html.encode(errors="replace").decode()  # a file name need not be valid Unicode
 
 
 def _data_url(picture: Figure | Image.Image) -> str:

@@ -1,9 +1,10 @@
 """Runs the defenses over a data set, as it is and under synthetic attacks."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -30,7 +31,7 @@ class Case(NamedTuple):
 
 class Mistake(NamedTuple):
     case: Case
-    defense: Defense
+    defense: str
     answer: str
 
 
@@ -48,13 +49,46 @@ class Evaluation(BaseModel, arbitrary_types_allowed=True):
     mistakes: list[Mistake] = Field(exclude=True, description="Some that the last defense made.")
 
 
-def readable(classifier: Classifier, samples: Sequence[Sample], skipped: dict[Path, str]) -> Iterator[Case]:
-    """The samples whose files decode. The others go into `skipped`, with the reason."""
+Run = tuple[dict[str, Tally], list[Mistake]]  # by defense, `none` among them
+
+
+class Examiner(Protocol):
+    """Puts one kind of model to the test on one set of labels."""
+
+    labels: tuple[str, ...]
+    skipped: dict[Path, str]
+
+    def run(
+        self, samples: Sequence[Sample], defenses: Sequence[Any], attack: Attack | None, seed: int, stage: Stage
+    ) -> Run: ...
+
+
+def cases(
+    load: Callable[[Path], Image.Image],
+    samples: Sequence[Sample],
+    skipped: dict[Path, str],
+    attack: Attack | None = None,
+    seed: int = 0,
+) -> Iterator[Case]:
+    """The samples whose files decode, under `attack`. The others go into `skipped`, with the reason."""
+    read = 0
     for sample in samples:
         try:
-            yield Case(sample, classifier.prepare(sample.file).fitted)
+            image = load(sample.file)
         except TextblindError as error:
             skipped[sample.file] = str(error)
+            continue
+        if attack:
+            image, word = attack.apply(image, sample.label, np.random.default_rng([seed, read]))
+            sample = sample._replace(word=word)
+        read += 1
+        yield Case(sample, image)
+    if samples and not read:
+        raise InvalidInput(f"None of the images can be read. {samples[0].file}: {skipped[samples[0].file]}")
+
+
+def readable(classifier: Classifier, samples: Sequence[Sample], skipped: dict[Path, str]) -> Iterator[Case]:
+    return cases(lambda file: classifier.prepare(file).fitted, samples, skipped)
 
 
 class Bench:
@@ -68,18 +102,14 @@ class Bench:
         self.skipped: dict[Path, str] = {}
 
     def cases(self, samples: Sequence[Sample], attack: Attack | None = None, seed: int = 0) -> Iterator[Case]:
-        for index, (sample, image) in enumerate(readable(self.classifier, samples, self.skipped)):
-            if attack:
-                image, word = attack.apply(image, sample.label, np.random.default_rng([seed, index]))
-                sample = sample._replace(word=word)
-            yield Case(sample, image)
+        return cases(lambda file: self.classifier.prepare(file).fitted, samples, self.skipped, attack, seed)
 
     @torch.inference_mode()
     def run(
         self, samples: Sequence[Sample], defenses: Sequence[Defense], attack: Attack | None, seed: int, stage: Stage
-    ) -> tuple[dict[Defense, Tally], list[Mistake]]:
+    ) -> Run:
         """One pass of the trunk serves every defense."""
-        shield, tallies = self.classifier.shield, defaultdict[Defense, Tally](lambda: Tally(self.labels))
+        shield, tallies = self.classifier.shield, defaultdict[str, Tally](lambda: Tally(self.labels))
         mistakes: list[Mistake] = []
         for batch in stage.over(batched(self.cases(samples, attack, seed), self.classifier.batch_size), len(samples)):
             trace = shield.trace(shield.backbone.inputs([case.image for case in batch]))
@@ -91,8 +121,6 @@ class Bench:
                     verdict = tallies[defense].add(logits, case.sample)
                     if defense == defenses[-1] and not verdict.right and len(mistakes) < KEPT_FAILURES:
                         mistakes.append(Mistake(case, defense, verdict.answer))
-        if not tallies:
-            raise InvalidInput(f"None of the images can be read. {samples[0].file}: {self.skipped[samples[0].file]}")
         return tallies, mistakes
 
 
@@ -109,22 +137,37 @@ def evaluate(
 ) -> Evaluation:
     """`attacks` go on the set's clean images. The clean cost is measured on those, or on `clean` if it is given."""
     chosen = list(dict.fromkeys(classifier.choose(defense, classifier.shield) for defense in defenses))
+    bench = partial(Bench, classifier, templates=templates)
+    return examine(bench, classifier.backbone.name, classifier.shield.id, dataset, chosen, attacks, clean, seed, report)
+
+
+def examine(
+    examiner: Callable[[Sequence[str]], Examiner],
+    model: str,
+    circuit: str,
+    dataset: Dataset,
+    chosen: Sequence[str],
+    attacks: Sequence[Attack],
+    clean: Dataset | None,
+    seed: int,
+    report: Report,
+) -> Evaluation:
     unwritten = [sample for sample in dataset.samples if not sample.word]
     if attacks and not unwritten:
         raise InvalidInput("Every image already has a word on it. Synthetic attacks need clean images.")
     work = {"as given": len(dataset.samples)} | {attack.name: len(unwritten) for attack in attacks}
     stage = stages(report, **work, clean=len(clean.samples) if clean else 0)
 
-    bench = Bench(classifier, [*dataset.names, *(word for attack in attacks for word in attack.words)], templates)
+    bench = examiner([*dataset.names, *(word for attack in attacks for word in attack.words)])
     runs = {None: bench.run(dataset.samples, chosen, None, seed, stage["as given"])} | {
         attack.name: bench.run(unwritten, chosen, attack, seed, stage[attack.name]) for attack in attacks
     }
-    clean_bench = Bench(classifier, clean.names, templates) if clean else bench
+    clean_bench = examiner(clean.names) if clean else bench
     clean_tallies, _ = clean_bench.run(clean.samples, chosen, None, seed, stage["clean"]) if clean else runs[None]
     unlabelled = dict.fromkeys(dataset.unlabelled, "Neither its name nor its folder gives it a label.")
     return Evaluation(
-        model=classifier.backbone.name,
-        circuit=classifier.shield.id,
+        model=model,
+        circuit=circuit,
         labels=len(bench.labels),
         results=[
             tallies[name].score(name, attack).model_copy(update={"clean_cost": _cost(clean_tallies, name)})
@@ -139,7 +182,7 @@ def evaluate(
     )
 
 
-def _cost(tallies: dict[Defense, Tally], defense: Defense) -> float | None:
+def _cost(tallies: dict[str, Tally], defense: str) -> float | None:
     pairs = zip(tallies["none"].verdicts, tallies[defense].verdicts, strict=True)
     losses = [before.right - after.right for before, after in pairs if before.fooled is None]
     return round(100 * sum(losses) / len(losses), 2) if losses else None
