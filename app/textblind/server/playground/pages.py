@@ -25,7 +25,7 @@ def routes() -> APIRouter:
 
     @router.api_route("/playground/note.ttf", methods=["GET", "HEAD"])
     async def typeface() -> Response:
-        return FileResponse(fontpkg.path("Permanent Marker"), headers=HEADERS, media_type="font/ttf")
+        return FileResponse(fontpkg.path("Arimo"), headers=HEADERS, media_type="font/ttf")
 
     @router.api_route("/playground/{name}", methods=["GET", "HEAD"])
     async def file(name: str, request: Request) -> Response:

@@ -40,7 +40,7 @@ export function startAdmin(onNewCircuit) {
   function showPanel(unlocked, notice) {
     const hadFocus = $(unlocked ? "#token-form" : "#desk").contains(document.activeElement);
     [$("#desk").hidden, $("#token-form").hidden] = [!unlocked, unlocked];
-    if (hadFocus) $(unlocked ? "#desk .scroll" : "#token").focus({ preventScroll: true });
+    if (hadFocus) $(unlocked ? "#admin summary" : "#token").focus({ preventScroll: true });
     say($("#admin-notice"), notice);
   }
 

@@ -6,7 +6,7 @@ export const BASE = root.origin + root.pathname; // without any user name and pa
 const PATIENCE = 120_000; // ms
 const PASSING = [0, 429, 502, 503, 504];
 
-export class Refusal extends Error {
+class Refusal extends Error {
   /** `status` is 0 if no answer came. */
   constructor(status, message, retryAfter) {
     super(message);
@@ -16,21 +16,25 @@ export class Refusal extends Error {
   }
 }
 
-export async function call(path, { method = "GET", body, token } = {}) {
+async function call(path, { method = "GET", body, token } = {}) {
   // A header carries bytes, and the server compares UTF-8.
   const headers = token ? { Authorization: `Bearer ${String.fromCharCode(...new TextEncoder().encode(token))}` } : {};
   let response, content;
   try {
     response = await fetch(BASE + path, { method, body, headers, signal: AbortSignal.timeout(PATIENCE) });
-    content = await response.blob();
+    content = await response.arrayBuffer();
   } catch {
     throw new Refusal(0, "The server cannot be reached.");
   }
   if (response.ok) return content;
-  throw new Refusal(response.status, await explain(response.status, content), response.headers.get("Retry-After"));
+  throw new Refusal(response.status, explain(response.status, content), response.headers.get("Retry-After"));
 }
 
-export const get = async (path, options) => JSON.parse(await (await call(path, options)).text());
+const parse = (content) => JSON.parse(new TextDecoder().decode(content));
+
+export const getFile = async (path, options) => new Blob([await call(path, options)]);
+
+export const get = async (path, options) => parse(await call(path, options));
 
 export const post = (path, fields, token) => get(path, { method: "POST", body: form(fields), token });
 
@@ -40,10 +44,10 @@ export function form(fields) {
   return body;
 }
 
-async function explain(status, content) {
+function explain(status, content) {
   if (status === 429) return "The server is busy.";
   try {
-    return JSON.parse(await content.text()).error.message.replace(/ Try again when \/readyz.*/, "");
+    return parse(content).error.message.replace(/ Try again when \/readyz.*/, "");
   } catch {
     return `The server, or a proxy before it, answered with status ${status}.`;
   }

@@ -3,10 +3,10 @@
 import { $, say } from "./dom.js";
 
 const HINTS = {
-  redirect: "Hides the text patches from the model's final pooling.",
-  reweight: "Turns the heads that read away from the picture.",
-  ablate: "Silences the heads that read.",
-  none: "Answers as the plain model does.",
+  redirect: "hides the text patches from the last layer",
+  reweight: "damps the attention heads that read",
+  ablate: "silences the attention heads that read",
+  none: "answers as the plain model does",
 };
 
 const inputs = [...document.querySelectorAll("#defenses input")];
@@ -23,10 +23,10 @@ export function offerDefenses(defenses) {
 }
 
 function explain() {
-  const [choice, forbidden] = [chosenDefense(), inputs.filter((input) => input.disabled).map((input) => input.value)];
+  const defense = offered[chosenDefense()];
+  const forbidden = inputs.filter((input) => input.disabled).map((input) => input.value);
   const sentences = [
-    choice === "auto" && offered.auto && `This circuit uses ${offered.auto}.`,
-    HINTS[offered[choice] ?? choice],
+    defense && `Using ${defense}, which ${HINTS[defense]}.`,
     forbidden.length && `This server does not allow: ${forbidden.join(", ")}.`,
   ];
   say($("#defense-hint"), sentences.filter(Boolean).join(" "));

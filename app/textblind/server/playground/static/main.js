@@ -1,7 +1,7 @@
 // Joins the page's parts: whenever the picture or the question changes, the server is asked again.
 
 import { startAdmin } from "./admin.js";
-import { call, get, post } from "./api.js";
+import { get, getFile, post } from "./api.js";
 import { chosenDefense, offerDefenses } from "./defenses.js";
 import { $, lines, onSecret, say } from "./dom.js";
 import { latest } from "./latest.js";
@@ -43,6 +43,7 @@ async function classify() {
     if (asked.labels.length < 2) return showTrouble("Give at least two labels, one a line.");
     const [image, started] = [await stage.jpeg(), performance.now()];
     const answer = await post("classify", { image, labels: asked.labels, defense: asked.defense, explain: true }, key);
+    $("#key-form").hidden = true;
     if (photo !== stage.photo) return;
     showScores(answer, asked, performance.now() - started);
     showOverlay(answer.text);
@@ -83,7 +84,7 @@ async function showPhoto(file, caption) {
   }
 }
 
-const showSample = () => showPhoto(call("playground/sample.jpg"), CREDIT);
+const showSample = () => showPhoto(getFile("playground/sample.jpg"), CREDIT);
 
 onSecret($("#key-form"), (secret) => {
   [key, $("#key-form").hidden] = [secret, true];

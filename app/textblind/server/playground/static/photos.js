@@ -1,13 +1,13 @@
 // From a picked, dropped or pasted file to an upright photo of a workable size.
 
-import { call, form } from "./api.js";
+import { form, getFile } from "./api.js";
 import { $, element } from "./dom.js";
 
 const SIDE = 900; // sharp on screen, quick to send, and more than a model looks at
 
 export async function open(file, token) {
   // The server reads formats that browsers do not, and says what is wrong with a file that nothing reads.
-  const converted = () => call("playground/api/preview", { method: "POST", body: form({ image: file }), token });
+  const converted = () => getFile("playground/api/preview", { method: "POST", body: form({ image: file }), token });
   const bitmap = await createImageBitmap(file).catch(async () => createImageBitmap(await converted()));
   const scale = SIDE / Math.max(bitmap.width, bitmap.height);
   const [width, height] = [bitmap.width, bitmap.height].map((length) => Math.max(1, Math.round(length * scale)));

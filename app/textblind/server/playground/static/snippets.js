@@ -49,8 +49,9 @@ export class Snippets {
   }
 
   show() {
-    say($("#snippet"), LANGUAGES[$("#languages :checked").value](this.#request()));
-    say($("#copied"), "");
+    const code = LANGUAGES[$("#languages :checked").value](this.#request());
+    if (code !== $("#snippet").textContent) say($("#copied"), "");
+    say($("#snippet"), code);
   }
 
   async #copy() {

@@ -2,7 +2,7 @@
 
 import { $, lines } from "./dom.js";
 
-const START = { x: 0.3, y: 0.78 };
+const START = { x: 0.28, y: 0.77 };
 const TILT = -4; // degrees
 const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
 
