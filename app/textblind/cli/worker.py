@@ -7,15 +7,16 @@ from textblind.cli import common
 
 if TYPE_CHECKING:
     from textblind.models.backbone import Backbone
+    from textblind.vlm.model import Vlm
 
 
 def worker(
     model: common.Model = None,
     check: Annotated[bool, typer.Option("--check", help="Only exit with 0 if a worker on this host is alive.")] = False,
-    once_for: Annotated[str | None, typer.Option(hidden=True)] = None,  # a fingerprint: load only when a job comes
+    once_for: Annotated[str | None, typer.Option(hidden=True)] = None,  # fingerprints: load only when a job comes
 ) -> None:
-    """Run mining jobs from the queue at TEXTBLIND_REDIS_URL."""
-    from functools import cache
+    """Run mining jobs from the queue at TEXTBLIND_REDIS_URL, for the model and for TEXTBLIND_VLM if it is set."""
+    from functools import cache, partial
 
     from textblind import logs
     from textblind.errors import InvalidInput
@@ -34,9 +35,11 @@ def worker(
         os.nice(19)  # beside a server, mining takes the CPU only when serving leaves it
 
     @cache
-    def load() -> "Backbone":
-        from textblind.models.backbone import Backbone
+    def load(name: str) -> "Backbone | Vlm":
+        from textblind import miners
 
-        return Backbone.load(settings)
+        return miners.load(name, settings, vlm=name == settings.vlm or (bool(model) and miners.is_vlm(name)))
 
-    work(url, once_for or load().fingerprint, load, settings, once=bool(once_for))
+    loads = [partial(load, name) for name in (settings.model, settings.vlm) if name]
+    fingerprints = once_for.split(",") if once_for else [each().fingerprint for each in loads]
+    work(url, dict(zip(fingerprints, loads, strict=True)), settings, once=bool(once_for))

@@ -5,10 +5,10 @@ import logging
 import time
 from collections.abc import Callable, Iterable
 from threading import Lock
+from typing import Any, Protocol
 
 from redis import RedisError
 
-from textblind.classifier import Classifier
 from textblind.defense import shelf
 from textblind.defense.circuit import Circuit
 from textblind.errors import Conflict, TextblindError
@@ -19,6 +19,7 @@ from textblind.jobs.records import Job
 from textblind.jobs.store import CircuitStore
 from textblind.mining.corpus import check_photo_count
 from textblind.mining.recipe import Recipe
+from textblind.settings import Settings
 
 log = logging.getLogger(__name__)
 
@@ -39,11 +40,23 @@ def active_circuit(url: str, fingerprint: str, patience: float) -> Circuit | Non
         time.sleep(0.05)
 
 
+class Served(Protocol):
+    """A `Classifier` or an `Assistant`."""
+
+    settings: Settings
+    shield: Any
+
+    def shield_for(self, circuit: Circuit) -> Any: ...
+
+
 class Desk:
-    def __init__(self, url: str, classifier: Classifier) -> None:
-        redis, fingerprint = connect(url), classifier.backbone.fingerprint
+    """For one model, which is mined on images of `side` pixels. `pinned_by` names a setting that fixes its circuit."""
+
+    def __init__(self, url: str, served: Served, model: str, side: int, pinned_by: str | None) -> None:
+        redis, fingerprint = connect(url), served.shield.circuit.fingerprint
         self.queue, self.store = JobQueue(redis, fingerprint), CircuitStore(redis, fingerprint)
-        self._classifier, self._settings = classifier, classifier.settings
+        self.served, self.model, self._settings = served, model, served.settings
+        self._side, self._pinned_by = side, pinned_by
         self._switching, self._kept = Lock(), ""
 
     def submit(
@@ -51,7 +64,7 @@ class Desk:
     ) -> Job:
         if activate:
             self._refuse_if_pinned()
-        serving, photos, skipped = self._classifier.shield, [], []
+        serving, photos, skipped = self.served.shield, [], []
         self.store.add(serving.circuit)  # the worker compares with it; this also finds an outage before the slow part
         for number, read in enumerate(uploads, 1):
             try:
@@ -60,33 +73,34 @@ class Desk:
                 skipped.append(f"Image {number}: {error}")
         if photos or skipped:
             check_photo_count(len(photos), skipped)
-        return self.explained(self.queue.submit(Order(recipe, photos, activate), skipped, serving.id, self._settings))
+        order = Order(recipe, photos, activate)
+        return self.explained(self.queue.submit(order, skipped, serving.id, self._settings, self.model))
 
     def explained(self, job: Job) -> Job:
         return job.model_copy(update={"reason": NO_WORKER}) if not job.ended_at and not self.queue.workers() else job
 
     def activate(self, circuit_id: str) -> None:
         self._refuse_if_pinned()
-        self._classifier.shield_for(self.store.get(circuit_id))
+        self.served.shield_for(self.store.get(circuit_id))
         self.store.activate(circuit_id)
         self.catch_up()
 
     def catch_up(self) -> None:
         """Serve the active circuit. If Redis is new or has lost its data, give it the one being served."""
         with self._switching:
-            classifier, data_dir, active = self._classifier, self._settings.data_dir, self.store.active_id()
-            serving = classifier.shield
+            served, data_dir, active = self.served, self._settings.data_dir, self.store.active_id()
+            serving = served.shield
             if not self.store.has(serving.id):
                 self.store.add(serving.circuit)
-            if self._settings.circuit:
+            if self._pinned_by:
                 return
             if active is None and shelf.kept_path(data_dir, serving.circuit.fingerprint).exists():
                 self.store.activate(serving.id, unless_chosen=True)
             if active and active != serving.id:
-                classifier.shield = classifier.shield_for(self.store.get(active))
+                served.shield = served.shield_for(self.store.get(active))
                 log.info("Now serving circuit %s", active)
             if active and active != self._kept:
-                shelf.keep(data_dir, classifier.shield.circuit)
+                shelf.keep(data_dir, served.shield.circuit)
                 self._kept = active
 
     def follow(self, observe: Callable[[JobQueue | None], None]) -> None:
@@ -103,11 +117,11 @@ class Desk:
                 if isinstance(error, RedisError):
                     observe(None)
                 if trouble != (trouble := str(error)):
-                    log.warning("Still serving circuit %s: %s", self._classifier.shield.id, error)
+                    log.warning("Still serving circuit %s: %s", self.served.shield.id, error)
             time.sleep(FOLLOW_SECONDS)
 
     def _scaled_down(self, data: bytes, budget: PixelBudget) -> bytes:
-        side, file = 2 * self._classifier.backbone.preprocess.side, io.BytesIO()
+        side, file = 2 * self._side, io.BytesIO()
         with decoding(data, self._settings, side, budget) as (image, _):
             image.thumbnail((side, side))
             image.info.clear()  # comments are the user's, and mining has no use for them
@@ -115,7 +129,7 @@ class Desk:
         return file.getvalue()
 
     def _refuse_if_pinned(self) -> None:
-        if self._settings.circuit:
+        if self._pinned_by:
             raise Conflict(
-                "This server is pinned to a circuit file. Unset TEXTBLIND_CIRCUIT, or mine with activate=false."
+                f"This server is pinned to a circuit file. Unset {self._pinned_by}, or mine with activate=false."
             )

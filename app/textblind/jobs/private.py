@@ -26,14 +26,16 @@ STOP_SECONDS = 5
 
 
 class PrivateServices:
-    def __init__(self, settings: Settings, fingerprint: str) -> None:
+    def __init__(self, settings: Settings, fingerprints: list[str]) -> None:
+        """The fingerprints are the classifier's and, if there is one, the vision-language model's."""
         folder = settings.data_dir / "redis"
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         socket = _socket_path(folder)
         self.url = f"unix://{quote(os.fsencode(socket))}"
+        models = {"TEXTBLIND_MODEL": settings.model, "TEXTBLIND_VLM": settings.vlm or ""}
         self._keeper = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__, server_program(), folder, socket, fingerprint],
-            env=os.environ | {"TEXTBLIND_REDIS_URL": self.url, "TEXTBLIND_MODEL": settings.model},
+            [sys.executable, "-P", "-m", __name__, server_program(), folder, socket, ",".join(fingerprints)],
+            env=os.environ | {"TEXTBLIND_REDIS_URL": self.url, **models},
             stdin=subprocess.PIPE,
             process_group=0,  # out of reach of Ctrl-C, which must first let the server drain
         )
@@ -60,13 +62,13 @@ def _socket_path(folder: Path) -> Path:
     return short / "redis.sock"
 
 
-def _keep(program: str, folder: str, socket: str, fingerprint: str) -> None:
+def _keep(program: str, folder: str, socket: str, fingerprints: str) -> None:
     redis = {"port": 0, "unixsocket": socket, "unixsocketperm": 600, "dir": folder, "logfile": "redis.log"}
     redis |= {"loglevel": "warning", "appendonly": "yes", "appendfsync": "always", "save": ""}
     commands = {
         "redis": [program, *(str(part) for name, value in redis.items() for part in (f"--{name}", value))],
         # One job a process: the model's memory is returned between jobs.
-        "worker": [sys.executable, "-P", "-m", "textblind", "worker", "--once-for", fingerprint],
+        "worker": [sys.executable, "-P", "-m", "textblind", "worker", "--once-for", fingerprints],
     }
     lock, children = FileLock(Path(folder, "lock")), dict[str, subprocess.Popen[bytes]]()
     signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -50,11 +50,14 @@ class JobQueue:
         self._pending = self._key("pending")  # job id to the digest of its order and the bytes of its photos
         self.delivery = Delivery(f"textblind-{fingerprint}", connection=redis, serializer=JSONSerializer)
 
-    def submit(self, order: Order, skipped: list[str], replaces: str, limits: Settings) -> Job:
+    def submit(
+        self, order: Order, skipped: list[str], replaces: str, limits: Settings, model: str | None = None
+    ) -> Job:
         """A new job, or the pending one with the same order."""
         digest, size = order.digest, sum(map(len, order.photos))
         job = Job(
             id=secrets.token_hex(8),
+            model=model,
             parameters=order.recipe.model_dump(exclude={"vocabulary"}),
             activate=order.activate,
             photos=len(order.photos),
@@ -82,6 +85,9 @@ class JobQueue:
         if (record := self._redis.get(self._key("job", job_id))) is None:
             raise NotFound(f"There is no job {quoted(job_id)}. GET /mine lists them.")
         return Job.model_validate_json(record)
+
+    def has(self, job_id: str) -> bool:
+        return bool(self._redis.exists(self._key("job", job_id)))
 
     def all(self) -> list[Job]:
         """The newest first."""

@@ -18,6 +18,7 @@ def now() -> datetime:
 
 class Job(BaseModel):
     id: str
+    model: str | None = None
     status: Status = "queued"
     progress: float = Field(default=0, description="From 0 to 1.")
     stage: str | None = None

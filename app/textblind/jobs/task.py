@@ -17,10 +17,12 @@ from textblind.settings import Settings
 
 if TYPE_CHECKING:
     from textblind.models.backbone import Backbone
+    from textblind.vlm.model import Vlm
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
+Load = Callable[[], "Backbone | Vlm"]
 
 REPORT_SECONDS = 0.5
 
@@ -39,7 +41,7 @@ class Task:
         self._queue, self._store = JobQueue(redis, fingerprint), CircuitStore(redis, fingerprint)
         self._reported = 0.0
 
-    def run(self, load: Callable[[], "Backbone"]) -> None:
+    def run(self, load: Load) -> None:
         try:
             attempts = self._persist(lambda: self._queue.get(self._id)).attempts + 1
             job = self._update(status="running", progress=0, stage="load", attempts=attempts)
@@ -58,10 +60,10 @@ class Task:
                 status="failed", error=str(error) if expected else f"Mining failed: {error!r}. See the worker's log."
             )
 
-    def _mine(self, job: Job, order: Order, backbone: "Backbone") -> None:
-        from textblind.mining.miner import Miner  # so that an idle worker need not hold torch
+    def _mine(self, job: Job, order: Order, model: "Backbone | Vlm") -> None:
+        from textblind import miners  # so that an idle worker need not hold torch
 
-        miner = Miner(backbone, order.recipe, order.photos or None, limits=self._settings, report=self._report)
+        miner = miners.miner(model, order.recipe, order.photos or None, self._settings, self._report)
         circuit = miner.run()
         if not order.activate:
             reason: str | None = "The job asked not to activate it."

@@ -2,13 +2,12 @@
 
 import logging
 import socket
-from collections.abc import Callable
+from collections.abc import Mapping
 from contextlib import suppress
 from contextvars import ContextVar
 from datetime import timedelta
 from threading import Event, Thread
 from types import FrameType
-from typing import TYPE_CHECKING
 
 import rq
 from redis import RedisError
@@ -20,11 +19,8 @@ from rq.serializers import JSONSerializer
 from textblind.jobs.connection import connect, reaching_redis
 from textblind.jobs.queue import Delivery, JobQueue
 from textblind.jobs.records import now
-from textblind.jobs.task import Interrupted, Task
+from textblind.jobs.task import Interrupted, Load, Task
 from textblind.settings import Settings
-
-if TYPE_CHECKING:
-    from textblind.models.backbone import Backbone
 
 log = logging.getLogger(__name__)
 
@@ -37,12 +33,14 @@ _worker: ContextVar["MiningWorker"] = ContextVar("worker")
 class MiningWorker(rq.SimpleWorker):
     max_connection_wait_time = 2.0
 
-    def __init__(self, url: str, fingerprint: str, load: Callable[[], "Backbone"], settings: Settings, stopping: Event):
-        self._jobs, self._load, self._stopping = JobQueue(connect(url), fingerprint), load, stopping
-        self._task = lambda job_id: Task(job_id, connect(url), fingerprint, settings, stopping)
+    def __init__(self, url: str, models: Mapping[str, Load], settings: Settings, stopping: Event) -> None:
+        """`models` are by fingerprint. Each has its own queue."""
+        redis, self._models, self._stopping = connect(url), models, stopping
+        self._jobs = {fingerprint: JobQueue(redis, fingerprint) for fingerprint in models}
+        self._task = lambda job_id, fingerprint: Task(job_id, connect(url), fingerprint, settings, stopping)
         super().__init__(
-            [self._jobs.delivery],
-            connection=self._jobs.delivery.connection,
+            [jobs.delivery for jobs in self._jobs.values()],
+            connection=redis,
             queue_class=Delivery,
             serializer=JSONSerializer,
             worker_ttl=BEAT_SECONDS + 15,  # RQ waits on the queue for 15 s less than this
@@ -51,8 +49,9 @@ class MiningWorker(rq.SimpleWorker):
         )
 
     def mine(self, job: Job) -> None:
+        fingerprint = next(name for name, jobs in self._jobs.items() if jobs.delivery.name == job.origin)
         try:
-            self._task(job.id).run(self._load)
+            self._task(job.id, fingerprint).run(self._models[fingerprint])
         except Interrupted:
             job.retries_left = (job.retries_left or 0) + 1  # an orderly stop is not the job's fault
             raise
@@ -77,7 +76,8 @@ class MiningWorker(rq.SimpleWorker):
 
     def run_maintenance_tasks(self) -> None:
         super().run_maintenance_tasks()
-        self._jobs.fail_abandoned()
+        for jobs in self._jobs.values():
+            jobs.fail_abandoned()
 
     def request_stop(self, signum: int, frame: FrameType | None) -> None:
         self._stopping.set()
@@ -91,14 +91,15 @@ def perform() -> None:
     _worker.get().mine(job)
 
 
-def work(url: str, fingerprint: str, load: Callable[[], "Backbone"], settings: Settings, *, once: bool) -> None:
+def work(url: str, models: Mapping[str, Load], settings: Settings, *, once: bool) -> None:
     """Run jobs until told to stop, through any outage of Redis."""
     stopping = Event()
-    log.info("Waiting for mining jobs for %s (weights %s)", settings.model, fingerprint)
+    names = " and ".join(filter(None, (settings.model, settings.vlm)))
+    log.info("Waiting for mining jobs for %s (weights %s)", names, " and ".join(models))
     with suppress(StopRequested):
         while not stopping.is_set():
             try:
-                if MiningWorker(url, fingerprint, load, settings, stopping).work(max_jobs=1 if once else None) and once:
+                if MiningWorker(url, models, settings, stopping).work(max_jobs=1 if once else None) and once:
                     return
             except RedisError as error:
                 log.warning("Waiting for Redis: %s", error)

@@ -25,10 +25,21 @@ T = TypeVar("T")
 def routes(engine: Engine, coordinator: Coordinator) -> APIRouter:
     router, settings = APIRouter(tags=["admin"]), engine.settings
 
-    async def at_desk(work: Callable[[Desk], T]) -> T:
+    async def in_redis(work: Callable[[], T]) -> T:
         # On Starlette's threads, which classification does not use: a Redis that hangs cannot hold it up.
         with reaching_redis():
-            return await run_in_threadpool(work, coordinator.desk)
+            return await run_in_threadpool(work)
+
+    async def at_desk(holds: Callable[[Desk], bool], work: Callable[[Desk], T]) -> T:
+        """At the desk that holds a job or a circuit. If none does, the classifier's says so."""
+        first, *others = coordinator.desks
+        return await in_redis(lambda: work(next(filter(holds, others), first)))
+
+    async def with_job(id: str, work: Callable[[Desk], T]) -> T:
+        return await at_desk(lambda desk: desk.queue.has(id), work)
+
+    async def with_circuit(id: str, work: Callable[[Desk], T]) -> T:
+        return await at_desk(lambda desk: desk.store.has(id), work)
 
     @router.post("/mine", status_code=202, openapi_extra=bodies.documented(MineRequest))
     async def submit_job(request: Request, response: Response) -> Job:
@@ -37,45 +48,51 @@ def routes(engine: Engine, coordinator: Coordinator) -> APIRouter:
         async with bodies.read(request, MineRequest, engine.bytes, settings, limit=limit, files=most) as body:
             if len(body.images) > most:
                 raise TooLarge(f"{len(body.images)} photos are over the limit of {most}. Send fewer.")
-            recipe = Recipe.parse(body.model_dump(exclude={"images", "activate"}))
+            desk = coordinator.desk(body.model)
+            fields = body.model_dump(exclude={"images", "activate", "model"}, exclude_unset=True)
+            recipe = Recipe.for_vlm(**fields) if desk.served is coordinator.assistant else Recipe.parse(fields)
             uploads = [partial(image_bytes, upload) for upload in body.images]
-            job = await at_desk(lambda desk: desk.submit(recipe, body.activate, uploads, engine.pixels.wait_for))
+            job = await in_redis(lambda: desk.submit(recipe, body.activate, uploads, engine.pixels.wait_for))
         response.headers["Location"] = f"/mine/{job.id}"
         return job
 
     @router.get("/mine")
     async def list_jobs() -> JobList:
         """Pending and recent jobs, the newest first."""
-        return await at_desk(lambda desk: JobList(jobs=desk.queue.all(), workers=desk.queue.workers()))
+        queues = [desk.queue for desk in coordinator.desks]
+        jobs = await in_redis(lambda: [job for queue in queues for job in queue.all()])
+        workers = await in_redis(lambda: min(queue.workers() for queue in queues))
+        return JobList(jobs=sorted(jobs, key=lambda job: job.created_at, reverse=True), workers=workers)
 
     @router.get("/mine/{id}")
     async def get_job(id: str) -> Job:
         """A job's status and progress."""
-        return await at_desk(lambda desk: desk.explained(desk.queue.get(id)))
+        return await with_job(id, lambda desk: desk.explained(desk.queue.get(id)))
 
     @router.delete("/mine/{id}")
     async def cancel_job(id: str) -> Job:
         """Cancel a job that is queued or running."""
-        job = await at_desk(lambda desk: desk.queue.update(id, status="cancelled"))
+        job = await with_job(id, lambda desk: desk.queue.update(id, status="cancelled"))
         if job.status != "cancelled":
             raise Conflict(f"Job {job.id} has already {job.status}, so there is nothing to cancel.")
         return job
 
     @router.get("/circuits")
-    async def list_circuits() -> CircuitList:
-        """Every stored circuit for this model, the newest first."""
-        active = engine.classifier.shield.id
-        return await at_desk(lambda desk: CircuitList(active=active, circuits=desk.store.history(active)))
+    async def list_circuits(model: str | None = None) -> CircuitList:
+        """Every stored circuit for a served model, by default the classifier, the newest first."""
+        desk = coordinator.desk(model)
+        active = desk.served.shield.id
+        return await in_redis(lambda: CircuitList(active=active, circuits=desk.store.history(active)))
 
     @router.get("/circuits/{id}")
     async def get_circuit(id: str) -> Circuit:
         """The whole circuit file."""
-        return await at_desk(lambda desk: desk.store.get(id))
+        return await with_circuit(id, lambda desk: desk.store.get(id))
 
     @router.post("/circuits/{id}/activate")
     async def activate_circuit(id: str) -> Activation:
         """Serve a stored circuit on every replica."""
-        await at_desk(lambda desk: desk.activate(id))
+        await with_circuit(id, lambda desk: desk.activate(id))
         return Activation(active=id)
 
     return router

@@ -10,7 +10,7 @@ from starlette.requests import ClientDisconnect
 from textblind.errors import InvalidInput, TextblindError
 from textblind.logs import request_id
 from textblind.schemas import ErrorDetail, Failure
-from textblind.server import admin, inference, status
+from textblind.server import admin, chat, inference, status
 from textblind.server.auth import bearer
 from textblind.server.coordinator import Coordinator
 from textblind.server.engine import Engine
@@ -35,9 +35,10 @@ def create_app(engine: Engine, coordinator: Coordinator | None = None) -> FastAP
     admins, key = [coordinator.admin_token] if coordinator else [], engine.settings.api_key
     callers = [Depends(bearer("API key", key.get_secret_value(), *admins))] if key else []
     app.include_router(inference.routes(engine), dependencies=callers)
+    app.include_router(chat.routes(engine, coordinator), dependencies=callers)
     if coordinator:
         app.include_router(admin.routes(engine, coordinator), dependencies=[Depends(bearer("admin token", *admins))])
-    app.include_router(status.routes(engine))
+    app.include_router(status.routes(engine, coordinator))
     app.include_router(support.routes(engine), dependencies=callers)
     app.include_router(pages.routes())
     for kind in TextblindError, HTTPException, RequestValidationError, ClientDisconnect, Exception:

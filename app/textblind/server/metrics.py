@@ -1,5 +1,6 @@
 """Prometheus metrics. No label value comes from a caller, so the number of series is fixed."""
 
+from collections.abc import Sequence
 from itertools import product
 from typing import get_args
 
@@ -7,6 +8,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 
 from textblind.defense.shield import Shield
 from textblind.jobs.queue import JobQueue
+from textblind.jobs.records import STATUSES
 from textblind.schemas import Classification, Defense
 
 SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
@@ -32,15 +34,19 @@ class Metrics:
         self.stage_duration = histogram("stage_duration_seconds", "Time spent in one stage of the work.", "stage")
         self.batch_size = histogram("batch_size", "Images in a forward pass.", buckets=(1, 2, 4, 8, 16, 32, 64, 128))
         self.queue_depth = gauge("queue_depth", "Images accepted and not yet answered.")
-        self._images = counter("images", "Images classified.", "defense")
+        self._images = counter("images", "Images classified, or read in a chat.", "defense")
         self._detected = counter("text_detected", "Images in which text was found.")
         self._confusions = counter("text_confusions", "Images whose text changed the undefended answer.")
         self._label_cache = counter("label_cache", "Label lookups.", "result")
         self._circuit = gauge("circuit_info", "The active circuit.", "model", "circuit", "device")
+        # Apart from circuit_info, whose series count the replicas.
+        self._vlm_circuit = gauge("vlm_circuit_info", "The vision-language model's active circuit.", "model", "circuit")
+        self.chats = gauge("chats", "Chat requests accepted and not yet finished.")
+        self.chat_tokens = counter("chat_tokens", "Tokens that the vision-language model read and wrote.", "kind")
         self._self_check = gauge("circuit_self_check", "The active circuit's self-check, 0 to 1.", "defense", "figure")
         self._redis_up = gauge("redis_up", "Whether Redis answers.")
         self._jobs = gauge("mining_jobs", "Pending and recent mining jobs, the same on every replica.", "status")
-        self._workers = gauge("mining_workers", "Workers that take this model's jobs.")
+        self._workers = gauge("mining_workers", "Workers that take jobs, for the served model that has fewest.")
         self._last_failure = gauge("mining_last_failure_timestamp_seconds", "When a job last failed, or 0.")
         # A series that starts at zero lets rate() see its first event.
         for defense in get_args(Defense):
@@ -50,22 +56,30 @@ class Metrics:
         self.count_lookups(0, 0)
 
     def count_answer(self, answer: Classification) -> None:
-        self._images.labels(answer.defense).inc()
-        self._detected.inc(bool(answer.text.boxes))
+        self.count_image(answer.defense, bool(answer.text.boxes))
         self._confusions.inc(answer.text_confusion)
+
+    def count_image(self, defense: Defense, has_text: bool) -> None:
+        self._images.labels(defense).inc()
+        self._detected.inc(has_text)
 
     def count_lookups(self, hits: int, misses: int) -> None:
         self._label_cache.labels("hit").inc(hits)
         self._label_cache.labels("miss").inc(misses)
 
-    def show_jobs(self, queue: JobQueue | None) -> None:
+    def show_jobs(self, queues: Sequence[JobQueue] | None) -> None:
         """None means that Redis is down; the last figures then stand."""
-        if queue:
-            for status, count in queue.counts().items():
-                self._jobs.labels(status).set(count)
-            self._workers.set(queue.workers())
-            self._last_failure.set(queue.last_failure())
-        self._redis_up.set(queue is not None)
+        if queues:
+            counts = [queue.counts() for queue in queues]
+            for status in STATUSES:
+                self._jobs.labels(status).set(sum(each[status] for each in counts))
+            self._workers.set(min(queue.workers() for queue in queues))
+            self._last_failure.set(max(queue.last_failure() for queue in queues))
+        self._redis_up.set(queues is not None)
+
+    def show_vlm_circuit(self, model: str, circuit: str) -> None:
+        self._vlm_circuit.clear()
+        self._vlm_circuit.labels(model, circuit).set(1)
 
     def show_circuit(self, shield: Shield) -> None:
         self._circuit.clear()

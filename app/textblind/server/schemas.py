@@ -31,6 +31,9 @@ class BatchResponse(BaseModel):
 
 
 class MineRequest(Recipe):
+    model: str | None = Field(
+        None, description="The served classifier, by default, or vision-language model.", examples=[None]
+    )
     images: list[Image] = Field([], fail_fast=True, description="Clean photos like those you classify.", examples=[[]])
     activate: bool = Field(True, description="Serve the circuit, unless it is worse than the active one.")
 
@@ -53,6 +56,12 @@ class Health(BaseModel):
     status: str = "ok"
 
 
+class ServedVlm(BaseModel):
+    model: str
+    circuit: str
+    defense: str
+
+
 class Readiness(BaseModel):
     status: str = "ready"
     model: str
@@ -61,3 +70,4 @@ class Readiness(BaseModel):
     compiled: bool
     circuit: str
     defense: str
+    vlm: ServedVlm | None = Field(default=None, exclude_if=lambda vlm: vlm is None)

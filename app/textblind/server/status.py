@@ -6,12 +6,20 @@ from fastapi import APIRouter, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
 from textblind.errors import StillLoading
+from textblind.server.coordinator import Coordinator
 from textblind.server.engine import Engine
-from textblind.server.schemas import Health, Readiness
+from textblind.server.schemas import Health, Readiness, ServedVlm
 
 
-def routes(engine: Engine) -> APIRouter:
+def routes(engine: Engine, coordinator: Coordinator | None = None) -> APIRouter:
     router = APIRouter(tags=["status"])
+
+    def vlm() -> ServedVlm | None:
+        assistant = coordinator.assistant if coordinator else None
+        if not assistant:
+            return None
+        shield, findings = assistant.plan(None)
+        return ServedVlm(model=assistant.vlm.name, circuit=shield.id, defense=findings.defense)
 
     @router.get("/healthz")
     async def healthz() -> Health:
@@ -30,6 +38,7 @@ def routes(engine: Engine) -> APIRouter:
             compiled=engine.compiled,
             circuit=shield.id,
             defense=classifier.choose(None, shield),
+            vlm=vlm(),
         )
 
     @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
@@ -37,6 +46,8 @@ def routes(engine: Engine) -> APIRouter:
         """Prometheus metrics."""
         with suppress(StillLoading):
             engine.metrics.show_circuit(engine.classifier.shield)
+        if coordinator and (assistant := coordinator.assistant):
+            engine.metrics.show_vlm_circuit(assistant.vlm.name, assistant.shield.id)
         return Response(generate_latest(engine.metrics.registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     return router

@@ -1,0 +1,106 @@
+"""OpenAI's routes, for the vision-language model. Until one is served, none of its code is imported."""
+
+import time
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any
+
+from fastapi import APIRouter, Request, Response
+
+from textblind.errors import NotFound, StillLoading, TooLarge, quoted
+from textblind.server import bodies
+from textblind.server.budget import Budget
+from textblind.server.chat_schemas import ChatRequest, Choice, Completion, ModelCard, ModelList, Reply
+from textblind.server.chat_stream import EventStream
+from textblind.server.coordinator import Coordinator
+from textblind.server.engine import Engine
+from textblind.server.inference import while_connected
+
+if TYPE_CHECKING:
+    from textblind.server.chat_engine import Chat
+    from textblind.vlm.assistant import Assistant
+
+ROUTE = "/v1/chat/completions"
+TURNED_OFF = (
+    "No vision-language model is served. Set TEXTBLIND_VLM, for example to HuggingFaceTB/SmolVLM-256M-Instruct, "
+    "and restart the server."
+)
+
+
+def routes(engine: Engine, coordinator: Coordinator | None) -> APIRouter:
+    router, settings, started = APIRouter(tags=["chat"]), engine.settings, int(time.time())
+    chats = Budget(settings.max_chats, "chats in progress")
+    engine.metrics.chats.set_function(lambda: chats.used)
+    for status in (200, 429, 500, 503) if settings.vlm else ():
+        engine.metrics.requests.labels(ROUTE, status)
+
+    def served() -> "Assistant":
+        if not (settings.vlm and coordinator):
+            raise NotFound(TURNED_OFF)
+        if not coordinator.assistant:
+            raise StillLoading
+        return coordinator.assistant
+
+    @router.get("/v1/models")
+    async def list_models() -> ModelList:
+        """The vision-language model."""
+        return ModelList(data=[ModelCard(id=served().vlm.name, created=started)])
+
+    @router.post(ROUTE, response_model=Completion, openapi_extra=_documented())
+    async def complete_chat(request: Request) -> Response:
+        """Answer for what the images show, whatever is written on them."""
+        assistant = served()
+        from textblind.server.chat_engine import Chat
+
+        engine.admit()
+        chats.check()
+        chat, limit = Chat(engine, assistant), settings.max_request_bytes
+        with ExitStack() as held:
+            async with bodies.read(request, ChatRequest, engine.bytes, settings, limit=limit, files=0) as body:
+                if body.model not in (None, assistant.vlm.name):
+                    raise NotFound(f"The model {quoted(body.model or '')} is not served. Use {assistant.vlm.name}.")
+                if len(body.images) > settings.max_images:
+                    raise TooLarge(
+                        f"{len(body.images)} images are over the limit of {settings.max_images}. Send fewer."
+                    )
+                held.enter_context(chats.hold(1))
+                await while_connected(request, chat.read(body))
+                body.messages.clear()  # their bytes leave the budget here, and the answer may take long
+            response: Response
+            if body.stream:
+                release = held.pop_all().close
+                response = EventStream(chat, body.stream_options.include_usage, release, settings.upload_timeout)
+            else:
+                completion = await while_connected(request, _complete(chat))
+                response = Response(completion.model_dump_json(), media_type="application/json")
+        # No undefended answer is written, so none is known to differ.
+        response.headers["X-Textblind-Text-Confusion"] = "0"
+        response.headers["X-Textblind-Circuit"] = chat.envelope.textblind.circuit
+        return response
+
+    return router
+
+
+async def _complete(chat: "Chat") -> Completion:
+    reply = Reply(content="".join([piece async for piece in chat.pieces()]))
+    assert chat.generation.finish_reason
+    choice = Choice(message=reply, finish_reason=chat.generation.finish_reason)
+    return Completion(**dict(chat.envelope), choices=[choice], usage=chat.usage)
+
+
+def _documented() -> dict[str, Any]:
+    """The body's schema, which must stand alone: FastAPI does not collect the definitions that it refers to."""
+    schema = ChatRequest.model_json_schema()
+    definitions = schema.pop("$defs")
+
+    def inlined(node: Any) -> Any:
+        if isinstance(node, list):
+            return list(map(inlined, node))
+        if not isinstance(node, dict):
+            return node
+        if "$ref" in node:
+            return inlined(definitions[node["$ref"].rpartition("/")[2]])
+        return {name: inlined(value) for name, value in node.items() if name != "discriminator"}
+
+    example = {"messages": [{"role": "user", "content": [{"type": "text", "text": "Say hello."}]}], "max_tokens": 20}
+    content = {"application/json": {"schema": inlined(schema), "example": example}}
+    return {"requestBody": {"required": True, "content": content}}
