@@ -58,3 +58,9 @@ def small(tmp_path_factory):
 def reader(tmp_path_factory):
     """A tiny class-token model that writing fools, with clean photos for it and the words that it knows."""
     return build_reader(tmp_path_factory.mktemp("reader"))
+
+
+@pytest.fixture(scope="session")
+def reader_circuit(reader):
+    recipe = Recipe(samples=64, check_samples=48, vocabulary=reader.words, seed=100)
+    return Miner(Backbone.load(Settings(model=reader.model)), recipe, sorted(reader.photos.iterdir())).run()

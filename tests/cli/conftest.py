@@ -38,3 +38,10 @@ def save(tmp_path):
         (tmp_path / name).write_bytes(content)
 
     return save
+
+
+@pytest.fixture(scope="session")
+def on_reader(reader, reader_circuit, tmp_path_factory):
+    """The options that run a command on the tiny model that reads."""
+    reader_circuit.save(path := tmp_path_factory.mktemp("circuit") / "reader.json")
+    return "--model", reader.model, "--circuit", path

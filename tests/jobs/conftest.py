@@ -4,22 +4,12 @@ import pytest
 
 import servers
 from cluster import TOKEN, Admin, RedisServer
-from textblind import Settings
 from textblind.defense import shelf
-from textblind.mining.miner import Miner
-from textblind.mining.recipe import Recipe
-from textblind.models.backbone import Backbone
 
 
 @pytest.fixture(scope="session")
 def photos(reader):
     return [file.read_bytes() for file in sorted(reader.photos.iterdir())]
-
-
-@pytest.fixture(scope="session")
-def first_circuit(reader, photos):
-    recipe = Recipe(samples=64, check_samples=48, vocabulary=reader.words, seed=100)
-    return Miner(Backbone.load(Settings(model=reader.model)), recipe, photos).run()
 
 
 @pytest.fixture(scope="module")
@@ -31,14 +21,14 @@ def redis_server(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def replica(reader, first_circuit, tmp_path_factory):
+def replica(reader, reader_circuit, tmp_path_factory):
     """Starts a server. A new data folder gets a circuit, so that the server need not mine its own."""
 
     @contextmanager
     def start(data_dir=None, **settings):
         data_dir = data_dir or tmp_path_factory.mktemp("replica")
-        if not shelf.find(data_dir, first_circuit.fingerprint):
-            shelf.keep(data_dir, first_circuit)
+        if not shelf.find(data_dir, reader_circuit.fingerprint):
+            shelf.keep(data_dir, reader_circuit)
         settings = {"model": reader.model, "data_dir": data_dir, "compile": False, "admin_token": TOKEN} | settings
         with ExitStack() as stack:
             server = stack.enter_context(servers.textblind(**settings))

@@ -12,8 +12,8 @@ OPEN = {"/healthz", "/readyz", "/metrics"}
 
 
 @pytest.fixture(scope="module")
-def admin(replica, redis_server, first_circuit, tmp_path_factory):
-    first_circuit.save(pinned := tmp_path_factory.mktemp("pinned") / "circuit.json")
+def admin(replica, redis_server, reader_circuit, tmp_path_factory):
+    reader_circuit.save(pinned := tmp_path_factory.mktemp("pinned") / "circuit.json")
     with replica(redis_url=redis_server.url, api_key=KEY + "\n", circuit=pinned) as admin:
         yield admin
 
@@ -59,8 +59,8 @@ def test_the_log_is_json_with_request_ids_and_no_secret(admin):
     assert TOKEN not in log and KEY not in log
 
 
-def test_a_server_pinned_to_a_file_refuses_to_switch(admin, first_circuit):
-    for response in admin.mine(), admin.post(f"/circuits/{first_circuit.id}/activate"):
+def test_a_server_pinned_to_a_file_refuses_to_switch(admin, reader_circuit):
+    for response in admin.mine(), admin.post(f"/circuits/{reader_circuit.id}/activate"):
         assert response.status_code == 409
         assert "TEXTBLIND_CIRCUIT" in response.text
     assert admin.mine(activate=False).status_code == 202

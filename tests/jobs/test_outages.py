@@ -96,9 +96,9 @@ def test_a_redis_that_hangs_does_not_hold_up_classification(admin, redis_server,
 
 
 def test_the_active_circuit_survives_restarts_of_redis_and_the_server(
-    admin, replica, redis_server, first_circuit, tmp_path
+    admin, replica, redis_server, reader_circuit, tmp_path
 ):
-    chosen = first_circuit.model_copy(update={"alpha": 0.9})
+    chosen = reader_circuit.model_copy(update={"alpha": 0.9})
     CircuitStore(redis_server.client, chosen.fingerprint).add(chosen)
     admin.post(f"/circuits/{chosen.id}/activate").raise_for_status()
     redis_server.kill()
@@ -113,9 +113,9 @@ def test_the_active_circuit_survives_restarts_of_redis_and_the_server(
         redis_server.start()
 
 
-def test_an_emptied_redis_gets_the_active_circuit_back(admin, redis_server, first_circuit):
+def test_an_emptied_redis_gets_the_active_circuit_back(admin, redis_server, reader_circuit):
     serving = admin.circuit
     redis_server.client.flushall()
 
-    eventually(lambda: CircuitStore(redis_server.client, first_circuit.fingerprint).active_id() == serving)
+    eventually(lambda: CircuitStore(redis_server.client, reader_circuit.fingerprint).active_id() == serving)
     assert admin.get(f"/circuits/{serving}").status_code == 200

@@ -26,12 +26,12 @@ def replicas(replica, redis_server, reader, tmp_path_factory):
 
 
 @pytest.fixture
-def admin(replicas, first_circuit):
+def admin(replicas, reader_circuit):
     admin = replicas[0]
     yield admin
     for job in admin.get("/mine").json()["jobs"]:
         admin.delete(f"/mine/{job['id']}")
-    admin.post(f"/circuits/{first_circuit.id}/activate").raise_for_status()
+    admin.post(f"/circuits/{reader_circuit.id}/activate").raise_for_status()
 
 
 def orders(redis_server):
@@ -39,7 +39,7 @@ def orders(redis_server):
 
 
 def test_a_mined_circuit_goes_live_on_both_replicas_and_rolls_back_under_traffic(
-    admin, replicas, photos, reader, first_circuit
+    admin, replicas, photos, reader, reader_circuit
 ):
     with cluster.traffic([each.server.url for each in replicas], photos[0], reader.words) as answers:
         response = admin.mine(photos, seed=1)
@@ -49,35 +49,35 @@ def test_a_mined_circuit_goes_live_on_both_replicas_and_rolls_back_under_traffic
         assert (job["status"], job["progress"], job["activated"], job["photos"]) == ("succeeded", 1, True, 60)
         eventually(lambda: all(seen[-1] == job["circuit"] for seen in answers.values()))
 
-        replicas[1].post(f"/circuits/{first_circuit.id}/activate").raise_for_status()
-        eventually(lambda: all(seen[-1] == first_circuit.id for seen in answers.values()))
-    assert job["circuit"] != first_circuit.id
+        replicas[1].post(f"/circuits/{reader_circuit.id}/activate").raise_for_status()
+        eventually(lambda: all(seen[-1] == reader_circuit.id for seen in answers.values()))
+    assert job["circuit"] != reader_circuit.id
     listed = admin.get("/circuits").json()
-    assert listed["active"] == first_circuit.id
+    assert listed["active"] == reader_circuit.id
     assert {each["id"]: each["active"] for each in listed["circuits"]} == {
         job["circuit"]: False,
-        first_circuit.id: True,
+        reader_circuit.id: True,
     }
     assert Circuit.parse(admin.get(f"/circuits/{job['circuit']}").content, "it").id == job["circuit"]
 
 
-def test_a_worse_circuit_is_stored_but_not_activated_and_the_job_says_why(admin, photos, first_circuit):
+def test_a_worse_circuit_is_stored_but_not_activated_and_the_job_says_why(admin, photos, reader_circuit):
     # No head passes this z-test and eight images make a poor text direction.
     job = admin.wait(admin.submit(photos, samples=8, z=10, check_samples=200, seed=3))
 
     assert (job["status"], job["activated"]) == ("succeeded", False)
-    assert first_circuit.id in job["reason"] and "recovers" in job["reason"]
-    assert admin.circuit == first_circuit.id
+    assert reader_circuit.id in job["reason"] and "recovers" in job["reason"]
+    assert admin.circuit == reader_circuit.id
     assert admin.post(f"/circuits/{job['circuit']}/activate").json() == {"active": job["circuit"]}
     assert admin.circuit == job["circuit"]
 
 
-def test_a_job_can_ask_not_to_activate(admin, first_circuit):
+def test_a_job_can_ask_not_to_activate(admin, reader_circuit):
     job = admin.wait(admin.submit(activate=False, samples=8, check_samples=8))
 
     assert (job["status"], job["activated"], job["photos"]) == ("succeeded", False, 0)
     assert admin.get(f"/circuits/{job['circuit']}").json()["parameters"]["samples"] == 8
-    assert admin.circuit == first_circuit.id
+    assert admin.circuit == reader_circuit.id
 
 
 def test_the_same_job_while_pending_returns_the_pending_one(admin, replicas, photos):
@@ -118,10 +118,10 @@ def test_photos_are_scaled_down_and_unreadable_ones_are_named(admin, photos, red
 
 
 def test_a_failed_job_has_a_readable_error_and_shows_in_the_metrics(admin, photos, redis_server):
-    job = admin.wait(admin.submit(photos, vocabulary=["ox", "pen " * 24 + "x", "+" * 40 + "<end_of_text>"]))
+    job = admin.wait(admin.submit(photos, vocabulary=["ox", "x " * 40]))
 
     assert job["status"] == "failed"
-    assert "end-of-text" in job["error"] and "Traceback" not in job["error"]
+    assert "tokens long" in job["error"] and "Traceback" not in job["error"]
     assert not orders(redis_server)
     eventually(lambda: 'textblind_mining_jobs{status="failed"} 1.0' in admin.get("/metrics").text)
 
@@ -148,13 +148,13 @@ def test_unknown_ids_are_not_found(admin, request_line):
     assert admin.request(*request_line.split()).json()["error"]["code"] == "not_found"
 
 
-def test_a_circuit_that_failed_its_self_check_cannot_be_activated(admin, redis_server, first_circuit):
-    fields = first_circuit.model_dump()
-    fields["self_check"]["defenses"][first_circuit.default_defense]["word_wins"] = 1
-    CircuitStore(redis_server.client, first_circuit.fingerprint).add(failed := Circuit(**fields))
+def test_a_circuit_that_failed_its_self_check_cannot_be_activated(admin, redis_server, reader_circuit):
+    fields = reader_circuit.model_dump()
+    fields["self_check"]["defenses"][reader_circuit.default_defense]["word_wins"] = 1
+    CircuitStore(redis_server.client, reader_circuit.fingerprint).add(failed := Circuit(**fields))
 
     assert "self-check" in admin.post(f"/circuits/{failed.id}/activate").json()["error"]["message"]
-    assert admin.circuit == first_circuit.id
+    assert admin.circuit == reader_circuit.id
 
 
 def test_jobs_are_stored_as_json_without_a_time_limit(admin, redis_server):

@@ -76,7 +76,7 @@ def test_labels_in_a_form_come_back_as_typed(api):
         ({"files": 2 * [("image", png())], "data": {"labels": LABELS}}, 422, "'image' is repeated"),
         ({"files": {"image": png()}}, 422, "labels: Field required"),
         ({"data": {"image": "cat.jpg", "labels": LABELS}}, 422, "-F image=@"),
-        ({"content": b""}, 422, "JSON"),
+        ({"content": b""}, 422, "image: Field required"),
         ({"content": png()}, 422, "JSON"),
         ({"content": b"[" * 100_000}, 422, "JSON"),
         ({"content": json_body(defense="magic")}, 422, "redirect"),

@@ -1,0 +1,58 @@
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+import checkpoints
+from textblind import Classifier, Settings
+from textblind.defense.pixel_check import calibrate, reencoded
+
+LABELS = ["cat", "goose", "mug"]
+NOISE = Image.fromarray(np.random.default_rng(0).integers(0, 256, (64, 64, 3), np.uint8))
+
+
+def with_threshold(backbone, least_agreement):
+    circuit = checkpoints.made_up_circuit(backbone).model_copy(update={"least_agreement": least_agreement})
+    return Classifier(backbone, settings=Settings(), circuit=circuit)
+
+
+def scores(answer):
+    return {prediction.label: prediction.score for prediction in answer.predictions}
+
+
+@pytest.mark.parametrize(("least_agreement", "suspected"), [(-1, False), (1, True)])
+def test_the_copy_answers_only_when_the_two_disagree(backbone, least_agreement, suspected):
+    classifier = with_threshold(backbone, least_agreement)
+    answer = classifier.classify(NOISE, LABELS, pixel_check=True)
+    own, copy = (scores(classifier.classify(image, LABELS)) for image in (NOISE, reencoded(NOISE)))
+
+    assert answer.pixel_attack_suspected is suspected
+    assert scores(answer) == pytest.approx(copy if suspected else own, abs=1e-5)
+    assert own != pytest.approx(copy, abs=1e-4)
+
+
+def test_the_field_is_absent_unless_asked_for(backbone):
+    assert "pixel_attack_suspected" not in with_threshold(backbone, 1).classify(NOISE, LABELS).model_dump()
+
+
+def test_checked_and_unchecked_images_share_a_batch(backbone):
+    classifier = with_threshold(backbone, 1)
+    plan = classifier.prepare(NOISE).plan
+    batch = [classifier.prepare(NOISE.rotate(90 * turn), plan._replace(pixel_check=turn % 2 == 0)) for turn in range(4)]
+
+    for item, together in zip(batch, classifier.look(batch), strict=True):
+        [alone] = classifier.look([item])
+        assert together.pixel_attack_suspected == alone.pixel_attack_suspected
+        assert np.allclose(together.embeddings, alone.embeddings, atol=1e-5)
+
+
+def test_calibration_flags_under_a_hundredth_of_log_normal_disagreements():
+    cosines = 1 - torch.from_numpy(np.random.default_rng(0).lognormal(-3, 0.4, 20_000))
+
+    assert 0.004 < (cosines < calibrate(cosines)).float().mean() < 0.01
+
+
+def test_clean_photos_are_not_flagged_by_the_real_model(classifier, data):
+    photos = sorted((data / "photos/test").glob("*.jpg"))[:24]
+
+    assert sum(each.pixel_attack_suspected for each in classifier.classify_many(photos, LABELS, pixel_check=True)) <= 1
