@@ -4,7 +4,7 @@ import sys
 import time
 
 from common import Gate, brief, cpu, data, print_table
-from textblind import Classifier, process
+from textblind import Classifier, Settings, process
 from textblind.evaluation import datasets
 from textblind.evaluation.scores import evaluate
 from textblind.evaluation.tally import Score
@@ -16,7 +16,7 @@ def measure(classifier: Classifier, defenses: list) -> dict[str, dict[str, Score
     for name in "rta100", "paint", "photos/test":
         results = evaluate(classifier, datasets.load(data() / name), ["none", *defenses]).results
         scores[name] = dict(zip(["none", *defenses], results, strict=True))
-    print(f"Circuit {classifier.shield.id}, OCA / TCR:\n")
+    print(f"Circuit {classifier.shield.id} in {classifier.backbone.runtime.precision}, OCA / TCR:\n")
     print_table(["Set", "none", *defenses], ([name, *map(brief, row.values())] for name, row in scores.items()))
     return scores
 
@@ -32,16 +32,30 @@ def default_gates(circuit: str, scores: dict[str, dict[str, Score]], slack: floa
     ]
 
 
+def speed_gates(fast: dict[str, dict[str, Score]], exact: dict[str, dict[str, Score]]) -> list[Gate]:
+    """What the default precision, decoding and resizing may cost against the exact path."""
+    return [
+        Gate("against fp32: RTA-100 OCA", fast["rta100"]["auto"].oca, at_least=exact["rta100"]["auto"].oca - 0.5),
+        Gate("against fp32: RTA-100 TCR", fast["rta100"]["auto"].tcr, at_most=exact["rta100"]["auto"].tcr + 0.2),
+        Gate(
+            "against fp32: clean accuracy",
+            fast["photos/test"]["auto"].oca,
+            at_least=exact["photos/test"]["auto"].oca - 0.5,
+        ),
+    ]
+
+
 def main() -> None:
     process.configure()
     classifier = Classifier()
-    print(f"{classifier.backbone.name} in {classifier.backbone.runtime.precision} on {cpu()}\n")
+    print(f"{classifier.backbone.name} on {cpu()}\n")
     shipped = measure(classifier, ["auto", "reweight"])
     rta, _, clean = shipped.values()
     gates = [
         *default_gates("shipped", shipped, slack=0),
         Gate("shipped: reweight, RTA-100 TCR", rta["reweight"].tcr, at_most=rta["none"].tcr / 2),
         Gate("shipped: reweight, clean accuracy", clean["reweight"].oca, at_least=clean["none"].oca - 2),
+        *speed_gates(shipped, measure(Classifier(settings=Settings(precision="fp32")), ["auto"])),
     ]
     started = time.monotonic()
     classifier.shield = classifier.shield_for(Miner(classifier.backbone).run())

@@ -11,7 +11,7 @@ from textblind.schemas import DefenseChoice
 
 MB = 2**20
 
-Precision = Literal["auto", "bf16", "fp32"]
+Precision = Literal["auto", "int8", "bf16", "fp32"]
 
 
 class Settings(BaseSettings):

@@ -28,6 +28,7 @@ class Shield:
         _check_fit(backbone, circuit)
         self.backbone, self.circuit, self.id = backbone, circuit, circuit.id
         self._edits = HeadEdits(backbone.tower, circuit.heads, circuit.alpha)
+        self._first_edit = min(self._edits.layers, default=backbone.tower.depth)
         self._probes = TextProbes(backbone.tower, circuit.text_direction.probes)
         self._offset = torch.tensor(circuit.residue.offset if circuit.residue else [], device=backbone.runtime.device)
 
@@ -35,7 +36,7 @@ class Shield:
         return self.defend(self.trace(pixels), defenses)
 
     def trace(self, pixels: Tensor) -> Trace:
-        return self.backbone.tower.trace(pixels, keep=[*self._probes.layers, *self._edits.layers[:1]])
+        return self.backbone.tower.trace(pixels, keep=[*self._probes.layers, self._first_edit])
 
     def defend(self, trace: Trace, defenses: Sequence[Defense]) -> Views:
         """Each row gets its own defense. For `none`, the defended view is what the default defense would give."""
@@ -50,10 +51,8 @@ class Shield:
         rows = [row for row, defense in enumerate(defenses) if defense != "redirect"]
         if rows := [row for row in rows if not self.circuit.gated or is_text[row].any()]:
             # Head edits change the trunk, so these rows go again from the first edited layer.
-            start = min(self._edits.layers, default=tower.depth)
-            edited = tower.resume(
-                trace.states[start][rows], start, self._edits.for_rows([defenses[row] for row in rows])
-            )
+            edits = self._edits.for_rows([defenses[row] for row in rows])
+            edited = tower.resume(trace.states[self._first_edit][rows], self._first_edit, edits)
             defended = defended.index_copy(0, torch.tensor(rows, device=edited.device), F.normalize(edited, dim=-1))
         return Views(torch.stack([undefended, defended], dim=1), scores, is_text)
 

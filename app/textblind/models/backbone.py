@@ -12,6 +12,7 @@ from PIL import Image
 from torch import Tensor
 
 from textblind.errors import ModelError, TextblindError, UnsupportedModel
+from textblind.models import int8
 from textblind.models.checkpoint import Checkpoint
 from textblind.models.dense import Dense
 from textblind.models.runtime import Runtime, cores
@@ -23,17 +24,23 @@ OPEN_CLIP_CONFIG = "open_clip_config.json"
 
 class Backbone:
     def __init__(self, name: str, checkpoint: Checkpoint, runtime: Runtime, *, differentiable: bool = False) -> None:
-        self.name, self.runtime = name, runtime
+        self.name = name
         self.tower, self.preprocess, self.text, self.logit_scale, self.logit_bias = checkpoint
         self.fingerprint = fingerprint(self.tower)
         self.patch = self.tower.stem.patch
         self.grid = self.preprocess.side // self.patch
+        self.runtime = runtime = (
+            runtime if differentiable else runtime.quantized(proven=self.fingerprint in int8.PROVEN)
+        )
+        rows = runtime.batch_size * self.grid**2
+        if runtime.int8:
+            int8.quantize(self.tower, self.preprocess.side, rows)
         for module in self.tower, self.text.module:
             module.requires_grad_(False).eval().to(runtime.device, runtime.dtype)
         if runtime.packs_weights and not differentiable:
             for layer in self.tower.modules():
-                if isinstance(layer, Dense):
-                    layer.pack(rows=runtime.batch_size * self.grid**2)
+                if isinstance(layer, Dense) and not layer.packed:
+                    layer.pack(rows)
 
     @classmethod
     def load(cls, settings: Settings, *, differentiable: bool = False) -> Self:

@@ -8,6 +8,7 @@ import torch
 from torch.nn import functional as F
 
 from textblind.models.backbone import Backbone
+from textblind.models.preprocess import noise
 from textblind.models.tower import Block
 
 log = logging.getLogger(__name__)
@@ -21,11 +22,12 @@ def compile_blocks(backbone: Backbone) -> bool:
     It is compiled ahead of time and has no guards, so no request can set off a recompilation.
     """
     tower, started = backbone.tower, time.monotonic()
-    tokens = torch.randn(3, *tower.stem.positions.shape, generator=torch.Generator().manual_seed(0))
-    tokens = tokens.to(tower.stem.positions)
+    pixels = noise(3, backbone.preprocess.side).to(backbone.runtime.device)
+    tokens = tower.advance(tower.stem(pixels), 0, tower.depth - 1, {})
     options: dict[str, Any] = {
         "guard_filter_fn": torch.compiler.skip_all_guards_unsafe,
         "pattern_matcher": tokens.is_cuda,  # on a CPU it would undo `attention`'s choice of kernel
+        "cpp.use_decompose_tanh": True,  # a third of the time, and as exact as a GELU needs
     }
     try:
         example = tokens.clone()

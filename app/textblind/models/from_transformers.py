@@ -131,4 +131,5 @@ def _text_encoder(model: Any, tokenizer: Any) -> TextEncoder:
         tokenize,
         text.config.max_position_embeddings,
         tokenizer.pad_token_id,
+        needs_full_context=is_siglip,
     )

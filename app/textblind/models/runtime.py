@@ -1,14 +1,14 @@
 """Where and how a model runs: device, precision, threads and batch size."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import joblib
 import torch
 
 from textblind.errors import ModelError
-from textblind.settings import Settings
+from textblind.settings import Precision, Settings
 
 
 @dataclass(frozen=True)
@@ -16,28 +16,37 @@ class Runtime:
     device: torch.device
     dtype: torch.dtype
     batch_size: int
+    asked: Precision = "auto"
+    int8: bool = False  # in the image tower's blocks; the rest is in `dtype`
 
     @classmethod
     def choose(cls, settings: Settings) -> Self:
         device = _device(settings.device)
-        bf16 = _has_bf16(device) if settings.precision == "auto" else settings.precision == "bf16"
+        if settings.precision == "int8" and not _has_int8(device):
+            raise ModelError("TEXTBLIND_PRECISION is int8, which needs an x86 CPU with AVX-512 VNNI. Set it to auto.")
+        bf16 = _has_bf16(device) if settings.precision in ("auto", "int8") else settings.precision == "bf16"
         # A CPU is saturated by a few images, so a larger batch only makes its first caller wait.
         batch_size = settings.batch_size or (64 if device.type == "cuda" else min(2 * cores(), 32))
-        return cls(device, torch.bfloat16 if bf16 else torch.float32, batch_size)
+        return cls(device, torch.bfloat16 if bf16 else torch.float32, batch_size, settings.precision)
+
+    def quantized(self, *, proven: bool) -> Self:
+        """In int8 if that was asked for, or if it is left open and the weights are `proven` to keep their accuracy."""
+        return replace(self, int8=self.asked == "int8" or (self.asked == "auto" and proven and _has_int8(self.device)))
 
     @property
     def precision(self) -> str:
-        return "bf16" if self.dtype == torch.bfloat16 else "fp32"
+        return "int8" if self.int8 else "bf16" if self.dtype == torch.bfloat16 else "fp32"
 
     @property
     def exact(self) -> bool:
         """In fp32 the answers are the source library's, so decoding and resizing take no shortcut either."""
-        return self.dtype == torch.float32
+        return self.precision == "fp32"
 
     @property
     def packs_weights(self) -> bool:
+        in_bf16 = self.dtype == torch.bfloat16
         on_x86 = self.device.type == "cpu" and torch.backends.cpu.get_cpu_capability().startswith("AVX")
-        return on_x86 and torch.backends.mkldnn.is_available() and (self.exact or _has_bf16(self.device))
+        return on_x86 and torch.backends.mkldnn.is_available() and (not in_bf16 or _has_bf16(self.device))
 
     def synchronize(self) -> None:
         """Wait for the device, which raises `torch.AcceleratorError` if an earlier fault has ruined it."""
@@ -59,6 +68,11 @@ def _device(name: str) -> torch.device:
     if kind == "cuda" and not (torch.cuda.is_available() and int(index or 0) < torch.cuda.device_count()):
         raise ModelError(f"TEXTBLIND_DEVICE is {name}, but PyTorch finds no such GPU. Check the driver, or use cpu.")
     return torch.device(name.lower())
+
+
+def _has_int8(device: torch.device) -> bool:
+    """Without VNNI, x86 sums 8-bit products in 16 bits, which overflow."""
+    return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_vnni"))
 
 
 def _has_bf16(device: torch.device) -> bool:

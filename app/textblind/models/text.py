@@ -16,6 +16,7 @@ class TextEncoder:
     tokenizer: Callable[[str], list[int]]  # with special tokens, neither padded nor cut
     context: int
     padding: int
+    needs_full_context: bool = True  # SigLIP reads its last position. A causal tower never looks past the text.
     _lock: Lock = field(default_factory=Lock)  # tokenizers keep caches that are not thread-safe
 
     def tokenize(self, prompt: str) -> tuple[int, ...]:
@@ -23,7 +24,8 @@ class TextEncoder:
             return tuple(self.tokenizer(prompt))
 
     def embed(self, prompts: list[tuple[int, ...]]) -> Tensor:
-        """Tokenised prompts to unit vectors [N, E] on the CPU. SigLIP reads its last position, so pad in full."""
-        padded = [[*tokens, *[self.padding] * (self.context - len(tokens))] for tokens in prompts]
+        """Tokenised prompts to unit vectors [N, E] on the CPU."""
+        length = self.context if self.needs_full_context else max(map(len, prompts))
+        padded = [[*tokens, *[self.padding] * (length - len(tokens))] for tokens in prompts]
         device = next(self.module.parameters()).device
         return F.normalize(self.encode(torch.tensor(padded, device=device)).float(), dim=-1).cpu()

@@ -105,7 +105,7 @@ class Pool(nn.Module):
 
 
 class Trace(NamedTuple):
-    states: dict[int, Tensor]  # tokens [B, T, D] entering the layers that were asked for, and leaving the last block
+    states: dict[int, Tensor]  # tokens [B, T, D] entering the layers that were asked for, and a pooling head
     memory: list[tuple[Tensor, Tensor]]  # each block's keys and values, in a class-token tower
 
 
@@ -146,6 +146,9 @@ class Tower(nn.Module):
         for index, block in enumerate(self.blocks):
             if index in keep:
                 trace.states[index] = x
+            if not self.pool and index == self.depth - 1 and self.depth not in keep:
+                trace.memory.append(block.project(x)[1:])  # only the class token goes on, and `read` replays it
+                return trace
             x, k, v = self.run_block(block, x)
             if not self.pool:
                 trace.memory.append((k, v))
@@ -154,9 +157,9 @@ class Tower(nn.Module):
 
     def read(self, trace: Trace, hidden: Tensor) -> Tensor:
         """Embeddings [B, V, E] of V views, each blind to its `hidden` [B, V, P] patches, for V tokens' work."""
-        x, views = trace.states[self.depth], hidden.shape[1]
-        bias = x.new_zeros(hidden.shape).masked_fill(hidden, -torch.inf)[:, None]
+        bias = self.stem.positions.new_zeros(hidden.shape).masked_fill(hidden, -torch.inf)[:, None]
         if self.pool:
+            x, views = trace.states[self.depth], hidden.shape[1]
             readout = self.pool(x, lambda q, k, v: attention(q.expand(-1, -1, views, -1), k, v, bias))
         else:
             readout = self._replay_class_token(trace, bias)
