@@ -1,5 +1,6 @@
 """From what the tower saw to what the caller is told."""
 
+from collections.abc import Iterable
 from math import ceil, floor
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ from numpy.typing import NDArray
 from scipy import ndimage, special
 
 from textblind.embedder import Vectors
+from textblind.errors import TextblindError
 from textblind.models.backbone import Backbone
 from textblind.models.preprocess import Window
 from textblind.schemas import Box, Classification, Defense, Prediction, Question, Writing
@@ -21,6 +23,11 @@ class Sighting(NamedTuple):
     defense: Defense
     circuit: str
     pixel_attack_suspected: bool | None
+
+    @property
+    def embedding(self) -> Vectors:
+        """The one that the caller's defense gives."""
+        return self.embeddings[int(self.defense != "none")]
 
 
 def answer(
@@ -49,6 +56,16 @@ def answer(
         circuit=sighting.circuit,
         pixel_attack_suspected=sighting.pixel_attack_suspected,
     )
+
+
+def embeddings(sightings: Iterable[Sighting | TextblindError]) -> Vectors:
+    """One row an image. A bad image fails them all, since a missing row would misalign an index."""
+    rows = []
+    for number, sighting in enumerate(sightings, 1):
+        if isinstance(sighting, TextblindError):
+            raise type(sighting)(f"Image {number}: {sighting}")
+        rows.append(sighting.embedding)
+    return np.array(rows, np.float32)
 
 
 def _writing(sighting: Sighting, backbone: Backbone, explain: bool) -> Writing:

@@ -11,12 +11,12 @@ import numpy as np
 import torch
 from PIL import Image
 
-from textblind.answers import Sighting, answer
+from textblind.answers import Sighting, answer, embeddings
 from textblind.defense import shelf
 from textblind.defense.circuit import Circuit
 from textblind.defense.pixel_check import reencoded
 from textblind.defense.shield import Shield
-from textblind.embedder import LabelEmbedder
+from textblind.embedder import LabelEmbedder, Vectors
 from textblind.errors import CircuitError, InferenceFailed, InvalidInput, TextblindError, Unavailable
 from textblind.images import ImageSource, PixelBudget, decoding
 from textblind.iterables import batched
@@ -84,15 +84,21 @@ class Classifier:
         question = Question.parse({"labels": labels, **options})
         plan, label_set = self.plan(question), LabelSet.of(question, self.settings)
         vectors = self.embedder.embed(label_set)
-        for batch in batched((self._try_prepare(image, plan) for image in images), self.batch_size):
-            sightings = iter(self.look([item for item in batch if isinstance(item, Prepared)]))
-            for item in batch:
-                seen = next(sightings) if isinstance(item, Prepared) else item
-                yield (
-                    answer(seen, label_set.labels, vectors, question, self.backbone)
-                    if isinstance(seen, Sighting)
-                    else seen
-                )
+        for seen in self._see(images, plan):
+            yield (
+                answer(seen, label_set.labels, vectors, question, self.backbone) if isinstance(seen, Sighting) else seen
+            )
+
+    def embed_images(self, images: Iterable[ImageSource], defense: DefenseChoice | None = None) -> Vectors:
+        """Unit vectors [images, E] that stand for the objects and not for the writing."""
+        plan = Plan(self.shield, self.choose(defense, self.shield))
+        return embeddings(self._see(images, plan)).reshape(-1, self.backbone.tower.embedding_size)
+
+    def embed_texts(self, texts: Sequence[str]) -> Vectors:
+        """Unit vectors [texts, E], to search image embeddings with."""
+        if isinstance(texts, str):
+            raise InvalidInput("The texts are one string. Give a list of them.")
+        return self.embedder.embed(LabelSet.of_texts(list(texts), self.settings)).copy()
 
     @property
     def batch_size(self) -> int:
@@ -134,6 +140,13 @@ class Classifier:
     def warm_up(self) -> None:
         """Pay the first pass's set-up before a caller does."""
         self.look([self.prepare(Image.new("RGB", (8, 8)))])
+
+    def _see(self, images: Iterable[ImageSource], plan: Plan) -> Iterator[Sighting | TextblindError]:
+        if isinstance(images, str | bytes):
+            raise InvalidInput("The images are one path or one file's bytes. Give a list of them.")
+        for batch in batched((self._try_prepare(image, plan) for image in images), self.batch_size):
+            sightings = iter(self.look([item for item in batch if isinstance(item, Prepared)]))
+            yield from (next(sightings) if isinstance(item, Prepared) else item for item in batch)
 
     def _try_prepare(self, image: ImageSource, plan: Plan) -> Prepared | TextblindError:
         try:
@@ -178,16 +191,11 @@ class Classifier:
         return list(map(sighting, batch))
 
     def _find_circuit(self, report: Report) -> Circuit:
-        settings, fingerprint = self.settings, self.backbone.fingerprint
-        if settings.circuit:
-            return Circuit.load(settings.circuit)
-        if circuit := shelf.find(settings.data_dir, fingerprint):
-            return circuit
-        from textblind.mining.miner import Miner  # open_clip's vocabulary takes a second to import
+        def mine() -> Circuit:
+            from textblind.mining.miner import Miner  # open_clip's vocabulary takes a second to import
 
-        with shelf.mining_lock(settings.data_dir, fingerprint):
-            if not (circuit := shelf.find(settings.data_dir, fingerprint)):
-                log.info("%s has no circuit yet. Mining one, which is done once.", self.backbone.name)
-                circuit = Miner(self.backbone, limits=settings, report=report).run()
-                shelf.keep(settings.data_dir, circuit)
-        return circuit
+            return Miner(self.backbone, limits=self.settings, report=report).run()
+
+        if self.settings.circuit:
+            return Circuit.load(self.settings.circuit)
+        return shelf.find_or_mine(self.settings.data_dir, self.backbone.fingerprint, self.backbone.name, mine)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from textblind.errors import InferenceFailed, InvalidInput, quoted
 from textblind.iterables import batched
-from textblind.labels import LabelSet, prompt
+from textblind.labels import AS_IT_IS, LabelSet, prompt
 from textblind.models.backbone import Backbone
 
 Vectors = NDArray[np.float32]
@@ -48,6 +48,8 @@ class LabelEmbedder:
         blank, seen = self._text.tokenize(prompt(template, "")), dict[tuple[int, ...], str]()
         for label in label_set.labels:
             tokens = self._tokenize(template, label)
+            if not label_set.distinct:
+                continue
             if tokens == blank:
                 raise InvalidInput(f"The label {quoted(label)} is empty to this model. Remove it, or use words.")
             if (twin := seen.setdefault(tokens, label)) != label:
@@ -58,7 +60,7 @@ class LabelEmbedder:
 
     def steps(self, label_set: LabelSet) -> Generator[Vectors | None]:
         """Yields None after each pass of the text tower, so that other work can go between, and then the vectors."""
-        labels, templates = label_set
+        labels, templates, _ = label_set
         rows, templates_key = dict[str, Vectors](), _key(templates)
         for group in batched(labels, max(1, self._step // len(templates))):
             keys = {label: _key((templates_key, label)) for label in group}
@@ -91,9 +93,10 @@ class LabelEmbedder:
     def _tokenize(self, template: str, label: str) -> tuple[int, ...]:
         tokens = self._text.tokenize(prompt(template, label))
         if len(tokens) > self._text.context:
+            where = "" if template == AS_IT_IS else f" in the template {quoted(template)}"
             raise InvalidInput(
-                f"The label {quoted(label)} in the template {quoted(template)} is {len(tokens)} tokens long, "
-                f"and this model reads {self._text.context}. Shorten one of them."
+                f"{quoted(label)}{where} is {len(tokens)} tokens long, and this model reads {self._text.context}. "
+                "Shorten it."
             )
         if tokens.count(tokens[-1]) > 1:
             raise InvalidInput(f"{quoted(prompt(template, label))} holds the model's end-of-text mark. Remove it.")

@@ -4,8 +4,11 @@ import csv
 import io
 import os
 import secrets
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import chain, count
 from pathlib import Path
+from typing import BinaryIO
 
 from textblind.errors import InvalidInput, quoted
 
@@ -15,16 +18,36 @@ NOT_PICTURES = {".csv", ".db", ".ini", ".json", ".md", ".txt", ".xmp"}
 def write_atomically(path: Path, text: str, mode: int = 0o666) -> None:
     """A reader, or a crash, sees the old file or the new one and never a part."""
     draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
-    try:
+    with _writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
-        with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "w", encoding="utf-8") as file:
-            file.write(text)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
+        try:
+            with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "w", encoding="utf-8") as file:
+                file.write(text)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def make_folder(path: Path) -> None:
+    with _writing(path):
+        path.mkdir(parents=True, exist_ok=True)
+
+
+@contextmanager
+def create_new(path: Path) -> Iterator[BinaryIO]:
+    """A file at `path`, or beside it with a number if that name is taken. Nothing is overwritten."""
+    names = chain([path], (path.with_stem(f"{path.stem}-{number}") for number in count(2)))
+    with _writing(path), next(name for name in names if not os.path.lexists(name)).open("xb") as file:
+        yield file
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
-        if draft.exists():
-            draft.unlink()
         raise InvalidInput(f"{path} cannot be written: {error.strerror}.") from None
 
 

@@ -9,6 +9,7 @@ from textblind.errors import InvalidInput, TooLarge, quoted
 from textblind.schemas import Question
 from textblind.settings import Settings
 
+AS_IT_IS = "{}"
 LONGEST_TEXT = 1_000  # characters; far past any model's context, and short enough to tokenise at once
 SURROGATE = re.compile(r"[\ud800-\udfff]")  # half an emoji, or an argument in another encoding; tokenizers crash on it
 
@@ -16,6 +17,7 @@ SURROGATE = re.compile(r"[\ud800-\udfff]")  # half an emoji, or an argument in a
 class LabelSet(NamedTuple):
     labels: tuple[str, ...]
     templates: tuple[str, ...]
+    distinct: bool = True  # the model must be able to tell them apart
 
     @classmethod
     def of(cls, question: Question, limits: Settings) -> Self:
@@ -27,10 +29,7 @@ class LabelSet(NamedTuple):
         ):
             if count > limit:
                 raise TooLarge(f"{count} {name} are over the limit of {limit}. Send fewer.")
-        if (longest := max(labels + templates, key=len))[LONGEST_TEXT:]:
-            raise InvalidInput(f"{quoted(longest)} is over {LONGEST_TEXT} characters long. Shorten it.")
-        if broken := next(filter(SURROGATE.search, labels + templates), None):
-            raise InvalidInput(f"{quoted(broken)} is not valid Unicode. Send labels and templates whole, as UTF-8.")
+        _check_texts(labels + templates)
         if len(labels) == 1 and ("," in labels[0] or "\n" in labels[0].strip()):
             raise InvalidInput(
                 f"The only label is {quoted(labels[0])}. Commas and line breaks do not separate labels: "
@@ -41,9 +40,26 @@ class LabelSet(NamedTuple):
                 raise InvalidInput(f"The template {quoted(template)} has no {{}}. Put {{}} where the label goes.")
         return cls(merged(labels), tuple(templates))
 
+    @classmethod
+    def of_texts(cls, texts: list[str], limits: Settings) -> Self:
+        """Whole texts to embed. None is merged, as each has its row in the answer."""
+        if len(texts) > limits.max_texts:
+            raise TooLarge(f"{len(texts)} texts are over the limit of {limits.max_texts}. Send fewer.")
+        if not (texts and all(map(str.strip, texts))):
+            raise InvalidInput("A text is empty, or there is none. Send words to embed.")
+        _check_texts(texts)
+        return cls(tuple(texts), (AS_IT_IS,), distinct=False)
+
     @property
     def prompts(self) -> int:
         return len(self.labels) * len(self.templates)
+
+
+def _check_texts(texts: list[str]) -> None:
+    if (longest := max(texts, key=len))[LONGEST_TEXT:]:
+        raise InvalidInput(f"{quoted(longest)} is over {LONGEST_TEXT} characters long. Shorten it.")
+    if broken := next(filter(SURROGATE.search, texts), None):
+        raise InvalidInput(f"{quoted(broken)} is not valid Unicode. Send it whole, as UTF-8.")
 
 
 def identity(label: str) -> str:

@@ -45,6 +45,7 @@ class Settings(BaseSettings):
     max_labels: PositiveInt = 5_000
     max_templates: PositiveInt = 100
     max_prompts: PositiveInt = 100_000
+    max_texts: PositiveInt = 1_000
     max_mining_photos: PositiveInt = 2_000
     max_chat_tokens: PositiveInt = 8_192
     vlm_max_side: int = Field(default=1_024, ge=32, le=4_096)

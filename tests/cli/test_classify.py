@@ -2,8 +2,11 @@ import io
 import json
 import subprocess
 import sys
+from pathlib import Path
 
+import numpy as np
 import pytest
+from PIL import Image
 
 from inputs.pictures import png
 from textblind import Classifier
@@ -87,3 +90,18 @@ def test_help_does_not_load_torch():
     result = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "--labels-file" in result.stdout
     assert "torch" not in result.stderr
+
+
+def test_explain_saves_each_image_with_its_text_marked_and_overwrites_nothing(textblind, save, goose_cat, monkeypatch):
+    for name in "MODEL", "CIRCUIT", "PRECISION":
+        monkeypatch.delenv(f"TEXTBLIND_{name}")
+    for name in "a/cat.jpg", "b/cat.jpg", "marked/cat-text.jpg":
+        save(name, goose_cat.read_bytes())
+    outcome = textblind("classify", "a", "b", "--label", "cat", "--label", "goose", "--explain", "marked", "--json")
+    first, second = map(json.loads, outcome.out.splitlines())
+    change = abs(np.asarray(Image.open(first["overlay"]), int) - np.asarray(Image.open(goose_cat))).mean(-1)
+    [(left, top, right, bottom)] = first["text"]["boxes"]
+
+    assert (first["overlay"], second["overlay"]) == ("marked/cat-text-2.jpg", "marked/cat-text-3.jpg")
+    assert Path("marked/cat-text.jpg").read_bytes() == goose_cat.read_bytes()
+    assert change[top:bottom, left:right].mean() > 5 * change[: top // 2].mean()

@@ -4,6 +4,7 @@ import io
 import json
 import zlib
 
+import numpy as np
 import pytest
 from PIL import Image
 
@@ -11,6 +12,7 @@ import cluster
 from cluster import eventually
 from textblind.defense.circuit import Circuit
 from textblind.jobs.store import CircuitStore
+from textblind.mining import overlays
 
 ENDLESS = {"samples": 100_000}
 
@@ -70,6 +72,22 @@ def test_a_worse_circuit_is_stored_but_not_activated_and_the_job_says_why(admin,
     assert admin.circuit == reader_circuit.id
     assert admin.post(f"/circuits/{job['circuit']}/activate").json() == {"active": job["circuit"]}
     assert admin.circuit == job["circuit"]
+
+
+def test_an_embedding_pinned_to_a_circuit_does_not_shift_when_another_goes_live(admin, replicas, photos, reader):
+    noted = overlays.note(Image.open(io.BytesIO(photos[0])), reader.words[1], np.random.default_rng(0)).image
+    noted.save(file := io.BytesIO(), "PNG")
+
+    def embed(replica, **fields):
+        return replica.post("/embed", files={"images": file.getvalue()}, data=fields).json()
+
+    before = embed(admin)
+    other = admin.wait(admin.submit(photos, seed=5, activate=False))["circuit"]
+    admin.post(f"/circuits/{other}/activate").raise_for_status()
+    eventually(lambda: replicas[1].circuit == other)
+
+    assert embed(replicas[1])["embeddings"] != before["embeddings"]
+    assert embed(replicas[1], circuit=before["circuit"]) == before
 
 
 def test_a_job_can_ask_not_to_activate(admin, reader_circuit):

@@ -1,10 +1,15 @@
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from textblind.cli import common
+
+if TYPE_CHECKING:
+    from textblind.schemas import Classification
+
+HEADERS = ["File", "Label", "Score", "Text regions", "Undefended, if other", "Pixel attack"]
 
 
 def classify(
@@ -14,13 +19,19 @@ def classify(
     template: Annotated[list[str] | None, typer.Option(help="A prompt with {} for the label. Repeatable.")] = None,
     defense: Annotated[common.DefenseName | None, typer.Option(help="By default, the circuit's choice.")] = None,
     top_k: Annotated[int | None, typer.Option(min=1, help="How many predictions to print with --json.")] = None,
+    pixel_check: Annotated[bool, typer.Option("--pixel-check", help="Also look for a gradient attack.")] = False,
+    explain: Annotated[
+        Path | None, typer.Option(file_okay=False, metavar="DIR", help="Save each image here, with its text marked.")
+    ] = None,
     model: common.Model = None,
     circuit: common.CircuitFile = None,
     as_json: common.Json = False,
 ) -> None:
     """Classify images, with no server. Exits with 1 if any of them fails."""
     from textblind.errors import InvalidInput, TextblindError
-    from textblind.files import pictures_in, read_lines
+    from textblind.explanation import overlay
+    from textblind.files import create_new, make_folder, pictures_in, read_lines
+    from textblind.images import decode
     from textblind.labels import LabelSet
     from textblind.schemas import Failure, Question
 
@@ -30,22 +41,37 @@ def classify(
     if not files:
         raise InvalidInput("There are no images in that folder.")
     options = common.given({"templates": template, "defense": defense and defense.value, "top_k": top_k})
+    options |= {"pixel_check": pixel_check, "explain": bool(explain)}
     LabelSet.of(Question.parse({"labels": labels, **options}), common.settings())  # before the model's slow load
+    if explain:
+        make_folder(explain)
     classifier, rows, failed = common.load_classifier(model=model, circuit=circuit), list[list[object]](), False
     with common.progress("Classifying") as report:
         for index, (file, result) in enumerate(
             zip(files, classifier.classify_many(files, labels, **options), strict=True)
         ):
             report(f"{index + 1} of {len(files)}", (index + 1) / len(files))
+            line = {"file": str(file)}
             if isinstance(result, TextblindError):
                 failed = True
                 common.warn(f"{file}: {result}")
-            elif not as_json:
-                fooled = result.undefended.label if result.undefended.label != result.label else ""
-                rows.append([file, result.label, f"{result.predictions[0].score:.0%}", len(result.text.boxes), fooled])
+            else:
+                rows += [] if as_json else [_row(file, result)]
+                if explain:
+                    with create_new(explain / f"{file.stem[:50]}-text.jpg") as target:
+                        overlay(decode(file, classifier.settings), result.text).save(
+                            target, "JPEG", quality=90, comment=b""
+                        )
+                    line["overlay"] = str(target.name)
             if as_json:
                 body = Failure.of(result) if isinstance(result, TextblindError) else result
-                print(json.dumps({"file": str(file), **body.model_dump(mode="json")}), flush=True)
+                print(json.dumps(line | body.model_dump(mode="json")), flush=True)
     if rows:
-        common.print_table(["File", "Label", "Score", "Text regions", "Undefended, if other"], rows)
+        common.print_table(HEADERS[: len(rows[0])], rows)
     raise typer.Exit(failed)
+
+
+def _row(file: Path, result: "Classification") -> list[object]:
+    fooled = result.undefended.label if result.undefended.label != result.label else ""
+    attack = [] if result.pixel_attack_suspected is None else ["suspected" if result.pixel_attack_suspected else ""]
+    return [file, result.label, f"{result.predictions[0].score:.0%}", len(result.text.boxes), fooled, *attack]

@@ -22,6 +22,7 @@ def compile_blocks(backbone: Backbone) -> bool:
     It is compiled ahead of time and has no guards, so no request can set off a recompilation.
     """
     tower, started = backbone.tower, time.monotonic()
+    typical = tower.blocks[tower.depth // 2]
     pixels = noise(3, backbone.preprocess.side).to(backbone.runtime.device)
     tokens = tower.advance(tower.stem(pixels), 0, tower.depth - 1, {})
     options: dict[str, Any] = {
@@ -34,7 +35,7 @@ def compile_blocks(backbone: Backbone) -> bool:
         torch._dynamo.mark_dynamic(example, 0)
         # Left to itself, a second model's compilation makes whatever differs from the first symbolic, and fails.
         graph = torch.compile(Block.forward, fullgraph=True, dynamic=False, options=options)
-        compiled = graph.aot_compile(((tower.blocks[0], example), {}))  # type: ignore[attr-defined]
+        compiled = graph.aot_compile(((typical, example), {}))  # type: ignore[attr-defined]
         for batch in tokens[:1], tokens[:2]:
             for ours, theirs in zip(compiled(tower.blocks[-1], batch), tower.blocks[-1](batch), strict=True):
                 if not F.cosine_similarity(ours.flatten().float(), theirs.flatten().float(), dim=0) > 0.999:
@@ -43,6 +44,7 @@ def compile_blocks(backbone: Backbone) -> bool:
         cause = str(error).strip().partition("\n")[0] or type(error).__name__
         log.warning("Running uncompiled, which is a little slower: %s", cause)
         return False
-    tower.run_block = compiled
+    kind = type(typical.qkv)  # in int8 the first block is of another
+    tower.run_block = lambda block, x: compiled(block, x) if type(block.qkv) is kind else block(x)
     log.info("Compiled the image tower in %.0f s", time.monotonic() - started)
     return True

@@ -42,8 +42,9 @@ class Int8Dense(Dense):
 @torch.no_grad()
 def quantize(tower: Tower, side: int, rows: int) -> None:
     """Replace the linear layers in an fp32 tower's blocks. Gives up autograd."""
-    x = tower.stem(noise(1, side))
-    for block in tower.blocks:
+    # The first block is left as it is: it alone would cause half of the error.
+    x = tower.advance(tower.stem(noise(1, side)), 0, 1, {})
+    for block in tower.blocks[1:]:
         norm2, fc1, fc2 = block.mlp
         assert isinstance(fc2, Dense)
         middle = x + block.out(merge_heads(attention(*block.project(x))))

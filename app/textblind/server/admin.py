@@ -13,7 +13,7 @@ from textblind.jobs.connection import reaching_redis
 from textblind.jobs.desk import Desk
 from textblind.jobs.records import Job
 from textblind.mining.recipe import Recipe
-from textblind.server import bodies
+from textblind.server import bodies, openapi
 from textblind.server.coordinator import Coordinator
 from textblind.server.engine import Engine
 from textblind.server.schemas import Activation, CircuitList, JobList, MineRequest
@@ -41,7 +41,7 @@ def routes(engine: Engine, coordinator: Coordinator) -> APIRouter:
     async def with_circuit(id: str, work: Callable[[Desk], T]) -> T:
         return await at_desk(lambda desk: desk.store.has(id), work)
 
-    @router.post("/mine", status_code=202, openapi_extra=bodies.documented(MineRequest))
+    @router.post("/mine", status_code=202, openapi_extra=openapi.body(MineRequest))
     async def submit_job(request: Request, response: Response) -> Job:
         """Mine a new circuit on the uploaded photos, or on generated scenes. Every field is optional."""
         limit, most = settings.max_request_bytes, settings.max_mining_photos

@@ -15,6 +15,7 @@ from textblind.server.auth import bearer
 from textblind.server.coordinator import Coordinator
 from textblind.server.engine import Engine
 from textblind.server.observer import Observer
+from textblind.server.pins import Pins
 from textblind.server.playground import pages, support
 
 CALLER_LEFT = 499  # nginx's status for it; only the metrics and the log see it
@@ -34,7 +35,7 @@ def create_app(engine: Engine, coordinator: Coordinator | None = None) -> FastAP
     )
     admins, key = [coordinator.admin_token] if coordinator else [], engine.settings.api_key
     callers = [Depends(bearer("API key", key.get_secret_value(), *admins))] if key else []
-    app.include_router(inference.routes(engine), dependencies=callers)
+    app.include_router(inference.routes(engine, Pins(engine, coordinator)), dependencies=callers)
     app.include_router(chat.routes(engine, coordinator), dependencies=callers)
     if coordinator:
         app.include_router(admin.routes(engine, coordinator), dependencies=[Depends(bearer("admin token", *admins))])

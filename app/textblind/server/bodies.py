@@ -136,18 +136,3 @@ def _from_form(items: Sequence[tuple[str, str | UploadFile]], model: type[Input]
         elif value != "" or not field or field.is_required():  # browsers send an unfilled field as empty
             fields[name] = value
     return fields
-
-
-def documented(model: type[Input]) -> dict[str, Any]:
-    """The OpenAPI description of a body that `read` parses."""
-    as_json, as_form = model.model_json_schema(), model.model_json_schema()
-    file = {"type": "string", "format": "binary"}
-    for name, schema in as_form["properties"].items():
-        if name in ("image", "images"):
-            schema.pop("examples", None)
-            schema.get("items", schema).update(file)
-    # This is OpenAPI's default, but unless it is spelt out Swagger UI joins a list's items with commas.
-    lists = [name for name, schema in as_form["properties"].items() if schema.get("type") == "array"]
-    form = {"schema": as_form, "encoding": {name: {"style": "form", "explode": True} for name in lists}}
-    content = {"multipart/form-data": form, "application/json": {"schema": as_json}}
-    return {"requestBody": {"required": True, "content": content}}

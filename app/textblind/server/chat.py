@@ -2,18 +2,18 @@
 
 import time
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from fastapi import APIRouter, Request, Response
 
-from textblind.errors import NotFound, StillLoading, TooLarge, quoted
-from textblind.server import bodies
+from textblind.errors import NotFound, StillLoading, quoted
+from textblind.server import bodies, openapi
 from textblind.server.budget import Budget
 from textblind.server.chat_schemas import ChatRequest, Choice, Completion, ModelCard, ModelList, Reply
 from textblind.server.chat_stream import EventStream
 from textblind.server.coordinator import Coordinator
 from textblind.server.engine import Engine
-from textblind.server.inference import while_connected
+from textblind.server.inference import check_count, while_connected
 
 if TYPE_CHECKING:
     from textblind.server.chat_engine import Chat
@@ -45,7 +45,7 @@ def routes(engine: Engine, coordinator: Coordinator | None) -> APIRouter:
         """The vision-language model."""
         return ModelList(data=[ModelCard(id=served().vlm.name, created=started)])
 
-    @router.post(ROUTE, response_model=Completion, openapi_extra=_documented())
+    @router.post(ROUTE, response_model=Completion, openapi_extra=openapi.body(ChatRequest, form=False))
     async def complete_chat(request: Request) -> Response:
         """Answer for what the images show, whatever is written on them."""
         assistant = served()
@@ -58,10 +58,7 @@ def routes(engine: Engine, coordinator: Coordinator | None) -> APIRouter:
             async with bodies.read(request, ChatRequest, engine.bytes, settings, limit=limit, files=0) as body:
                 if body.model not in (None, assistant.vlm.name):
                     raise NotFound(f"The model {quoted(body.model or '')} is not served. Use {assistant.vlm.name}.")
-                if len(body.images) > settings.max_images:
-                    raise TooLarge(
-                        f"{len(body.images)} images are over the limit of {settings.max_images}. Send fewer."
-                    )
+                check_count(body.images, settings)
                 held.enter_context(chats.hold(1))
                 await while_connected(request, chat.read(body))
                 body.messages.clear()  # their bytes leave the budget here, and the answer may take long
@@ -85,22 +82,3 @@ async def _complete(chat: "Chat") -> Completion:
     assert chat.generation.finish_reason
     choice = Choice(message=reply, finish_reason=chat.generation.finish_reason)
     return Completion(**dict(chat.envelope), choices=[choice], usage=chat.usage)
-
-
-def _documented() -> dict[str, Any]:
-    """The body's schema, which must stand alone: FastAPI does not collect the definitions that it refers to."""
-    schema = ChatRequest.model_json_schema()
-    definitions = schema.pop("$defs")
-
-    def inlined(node: Any) -> Any:
-        if isinstance(node, list):
-            return list(map(inlined, node))
-        if not isinstance(node, dict):
-            return node
-        if "$ref" in node:
-            return inlined(definitions[node["$ref"].rpartition("/")[2]])
-        return {name: inlined(value) for name, value in node.items() if name != "discriminator"}
-
-    example = {"messages": [{"role": "user", "content": [{"type": "text", "text": "Say hello."}]}], "max_tokens": 20}
-    content = {"application/json": {"schema": inlined(schema), "example": example}}
-    return {"requestBody": {"required": True, "content": content}}

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
+from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from typing import TypeVar
 
@@ -19,6 +20,8 @@ from textblind.vlm.model import Turn
 from textblind.vlm.reading import Reading
 
 T = TypeVar("T")
+
+_decoders = ThreadPoolExecutor(2, "chat-decode")  # apart, so that chats with huge images cannot hold up classification
 
 
 class Chat:
@@ -75,7 +78,7 @@ class Chat:
                 return vlm.resized(image)
 
         for upload in uploads:
-            images.append(await asyncio.to_thread(resized, upload))
+            images.append(await asyncio.wrap_future(_decoders.submit(resized, upload)))
             vlm.check_length(sum(map(vlm.image_tokens, images)))
         return images
 

@@ -57,6 +57,10 @@ class StreamOptions(ChatInput):
 
 
 class ChatRequest(ChatInput):
+    model_config = ConfigDict(
+        json_schema_extra={"examples": [{"messages": [{"role": "user", "content": "Say hello."}], "max_tokens": 20}]}
+    )
+
     model: str | None = Field(None, description="If given, the one that GET /v1/models lists.")
     messages: list[Message] = Field(max_length=1_000, fail_fast=True)
     defense: DefenseChoice | None = Field(None, description="By default, the server's. `none` reads the writing.")

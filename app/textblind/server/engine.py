@@ -4,15 +4,16 @@ import asyncio
 import logging
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import asynccontextmanager
 from threading import Thread
 from typing import TypeVar
 
 import torch
 
-from textblind.answers import Sighting, answer
-from textblind.classifier import Classifier, Prepared
+from textblind.answers import Sighting, answer, embeddings
+from textblind.classifier import Classifier, Plan, Prepared
 from textblind.embedder import Vectors
 from textblind.errors import StillLoading, TextblindError
 from textblind.labels import LabelSet
@@ -76,33 +77,32 @@ class Engine:
         classifier = self.classifier
         plan, label_set = classifier.plan(question), LabelSet.of(question, self.settings)
 
-        def prepare(upload: Upload) -> Prepared:
-            with self.metrics.stage_duration.labels("decode").time():
-                return classifier.prepare(image_bytes(upload), plan, self.pixels.wait_for)
-
         async def one(upload: Upload) -> Classification | TextblindError:
-            try:
-                prepared = await asyncio.wrap_future(self._decoders.submit(prepare, upload))
-            except TextblindError as error:
-                return error.with_traceback(None)
-            vectors = await label_vectors
-            sighting = await asyncio.wrap_future(self._batcher.submit((prepared, time.perf_counter())))
-            if isinstance(sighting, TextblindError):
-                return sighting
+            seen = await self._see(upload, plan, after=label_vectors)
+            if isinstance(seen, TextblindError):
+                return seen
+            vectors = label_vectors.result()
             result = await self.in_thread(
-                lambda: answer(sighting, label_set.labels, vectors, question, classifier.backbone)
+                lambda: answer(seen, label_set.labels, vectors, question, classifier.backbone)
             )
             self.metrics.count_answer(result)
             return result
 
         with self.queue.hold(len(uploads)):
-            try:
-                async with asyncio.TaskGroup() as group:
-                    label_vectors = group.create_task(self._embed(label_set))
-                    answers = [group.create_task(one(upload)) for upload in uploads]
-            except ExceptionGroup as errors:
-                raise errors.exceptions[0] from None
+            async with _together() as group:
+                label_vectors = group.create_task(self.embed_labels(label_set))
+                answers = [group.create_task(one(upload)) for upload in uploads]
         return plan.shield.id, [task.result() for task in answers]
+
+    async def embed_images(self, uploads: Sequence[Upload], plan: Plan) -> Vectors:
+        with self.queue.hold(len(uploads)):
+            async with _together() as group:
+                tasks = [group.create_task(self._see(upload, plan)) for upload in uploads]
+        sightings = [task.result() for task in tasks]
+        for seen in sightings:
+            if isinstance(seen, Sighting):
+                self.metrics.count_image(seen.defense, bool(seen.is_text.any()))
+        return embeddings(sightings)
 
     async def in_thread(self, work: Callable[[], T]) -> T:
         return await asyncio.wrap_future(self._helpers.submit(work))
@@ -111,7 +111,7 @@ class Engine:
         """Run a short piece of model work between two batches."""
         return await asyncio.wrap_future(self._batcher.call(lambda: _or_exit(work)))
 
-    async def _embed(self, label_set: LabelSet) -> Vectors:
+    async def embed_labels(self, label_set: LabelSet) -> Vectors:
         embedder = self.classifier.embedder
         if (known := embedder.known(label_set)) is not None:
             return known
@@ -123,6 +123,23 @@ class Engine:
                 pass
         return vectors
 
+    async def _see(
+        self, upload: Upload, plan: Plan, after: Awaitable[object] | None = None
+    ) -> Sighting | TextblindError:
+        """The image is decoded at once, and joins a batch only `after` what could still refuse the request."""
+
+        def prepare() -> Prepared:
+            with self.metrics.stage_duration.labels("decode").time():
+                return self.classifier.prepare(image_bytes(upload), plan, self.pixels.wait_for)
+
+        try:
+            prepared = await asyncio.wrap_future(self._decoders.submit(prepare))
+        except TextblindError as error:
+            return error.with_traceback(None)
+        if after:
+            await after
+        return await asyncio.wrap_future(self._batcher.submit((prepared, time.perf_counter())))
+
     def _look(self, batch: list[tuple[Prepared, float]]) -> list[Sighting | TextblindError]:
         self.metrics.batch_size.observe(len(batch))
         for _, arrived in batch:
@@ -132,6 +149,16 @@ class Engine:
 
     def _compile(self) -> None:
         self.compiled = compile_blocks(self.classifier.backbone)
+
+
+@asynccontextmanager
+async def _together() -> AsyncIterator[asyncio.TaskGroup]:
+    """Tasks that end together, and raise the first failure as it is."""
+    try:
+        async with asyncio.TaskGroup() as group:
+            yield group
+    except ExceptionGroup as errors:
+        raise errors.exceptions[0] from None
 
 
 def _or_exit(work: Callable[[], T]) -> T:

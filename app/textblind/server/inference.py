@@ -1,55 +1,101 @@
-"""The routes that classify."""
+"""The routes that classify and embed."""
 
 import asyncio
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Sequence, Sized
+from contextlib import AbstractAsyncContextManager
 from typing import TypeVar
 
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel
 from starlette.requests import ClientDisconnect
 
+from textblind.classifier import Plan
 from textblind.errors import TextblindError, TooLarge
-from textblind.schemas import Classification, Failure
-from textblind.server import bodies
+from textblind.labels import LabelSet
+from textblind.schemas import Classification, Failure, Question
+from textblind.server import bodies, openapi
 from textblind.server.engine import Engine
-from textblind.server.schemas import BatchRequest, BatchResponse, ClassifyRequest
-from textblind.settings import MB
+from textblind.server.pins import Pins
+from textblind.server.schemas import (
+    BatchRequest,
+    BatchResponse,
+    ClassifyRequest,
+    EmbedRequest,
+    EmbedResponse,
+    HfRequest,
+    HfResponse,
+)
+from textblind.server.uploads import Upload
+from textblind.settings import MB, Settings
 
 T = TypeVar("T")
 
 ROOM_FOR_LABELS = 2 * MB
+HF_ROUTE = "/hf/zero-shot-image-classification"
 
 
-def routes(engine: Engine) -> APIRouter:
+def routes(engine: Engine, pins: Pins) -> APIRouter:
     router, settings = APIRouter(tags=["inference"]), engine.settings
     one_image = min(settings.max_image_bytes * 7 // 5 + ROOM_FOR_LABELS, settings.max_request_bytes)  # as base64
 
-    @router.post("/classify", response_model=Classification, openapi_extra=bodies.documented(ClassifyRequest))
-    async def classify(request: Request) -> Response:
-        """Say which label fits the object in an image, whatever is written on it."""
+    def read(request: Request, model: type[bodies.Model], *, many: bool) -> AbstractAsyncContextManager[bodies.Model]:
         engine.admit()
-        async with bodies.read(request, ClassifyRequest, engine.bytes, settings, limit=one_image, files=2) as body:
-            circuit, [result] = await while_connected(request, engine.classify([body.image], body))
+        limit, files = (settings.max_request_bytes, settings.max_images) if many else (one_image, 2)
+        return bodies.read(request, model, engine.bytes, settings, limit=limit, files=files)
+
+    async def classify_one(request: Request, image: Upload, question: Question) -> Classification:
+        _, [result] = await while_connected(request, engine.classify([image], question))
         if isinstance(result, TextblindError):
             raise result
-        return respond(result, circuit, [result])
+        return result
 
-    @router.post("/classify/batch", response_model=BatchResponse, openapi_extra=bodies.documented(BatchRequest))
+    @router.post("/classify", response_model=Classification, openapi_extra=openapi.body(ClassifyRequest))
+    async def classify(request: Request) -> Response:
+        """Say which label fits the object in an image, whatever is written on it."""
+        async with read(request, ClassifyRequest, many=False) as body:
+            result = await classify_one(request, body.image, body)
+        return respond(result, result.circuit, [result])
+
+    @router.post("/classify/batch", response_model=BatchResponse, openapi_extra=openapi.body(BatchRequest))
     async def classify_batch(request: Request) -> Response:
         """Classify several images with one set of labels."""
-        engine.admit()
-        limit, most = settings.max_request_bytes, settings.max_images
-        async with bodies.read(request, BatchRequest, engine.bytes, settings, limit=limit, files=most) as body:
-            if len(body.images) > most:
-                raise TooLarge(f"{len(body.images)} images are over the limit of {most}. Send fewer.")
+        async with read(request, BatchRequest, many=True) as body:
+            check_count(body.images, settings)
             circuit, results = await while_connected(request, engine.classify(body.images, body))
         answers = [Failure.of(result) if isinstance(result, TextblindError) else result for result in results]
         return await engine.in_thread(lambda: respond(BatchResponse(results=answers), circuit, results))
 
+    @router.post("/embed", response_model=EmbedResponse, openapi_extra=openapi.body(EmbedRequest))
+    async def embed(request: Request) -> Response:
+        """Unit vectors for search: of the objects in `images`, or of `texts`."""
+        async with read(request, EmbedRequest, many=True) as body:
+            check_count(body.images, settings)
+            shield = await pins.shield(body.circuit)
+            plan = Plan(shield, engine.classifier.choose(body.defense, shield))
+            work = (
+                engine.embed_images(body.images, plan)
+                if body.images
+                else engine.embed_labels(LabelSet.of_texts(body.texts, settings))
+            )
+            vectors = await while_connected(request, work)
+        return await engine.in_thread(lambda: respond(EmbedResponse.of(vectors, plan), shield.id))
+
+    @router.post(HF_ROUTE, response_model=HfResponse, openapi_extra=openapi.body(HfRequest, form=False))
+    async def classify_as_hugging_face(request: Request) -> Response:
+        """`/classify` in the format of Hugging Face's inference API."""
+        async with read(request, HfRequest, many=False) as body:
+            result = await classify_one(request, body.inputs, body.parameters.question)
+        return respond(HfResponse.model_validate(result.predictions, from_attributes=True), result.circuit, [result])
+
     return router
 
 
-def respond(body: BaseModel, circuit: str, results: Sequence[object]) -> Response:
+def check_count(images: Sized, limits: Settings) -> None:
+    if len(images) > limits.max_images:
+        raise TooLarge(f"{len(images)} images are over the limit of {limits.max_images}. Send fewer.")
+
+
+def respond(body: BaseModel, circuit: str, results: Sequence[object] = ()) -> Response:
     confusions = sum(isinstance(result, Classification) and result.text_confusion for result in results)
     headers = {"X-Textblind-Circuit": circuit, "X-Textblind-Text-Confusion": str(confusions)}
     return Response(body.model_dump_json(), headers=headers, media_type="application/json")

@@ -11,6 +11,7 @@ from textblind.jobs.queue import JobQueue
 from textblind.jobs.records import STATUSES
 from textblind.schemas import Classification, Defense
 
+INFERENCE_ROUTES = ("/classify", "/classify/batch", "/embed", "/hf/zero-shot-image-classification")
 SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 
 
@@ -51,7 +52,7 @@ class Metrics:
         # A series that starts at zero lets rate() see its first event.
         for defense in get_args(Defense):
             self._images.labels(defense)
-        for route, status in product(("/classify", "/classify/batch"), (200, 429, 500, 503)):
+        for route, status in product(INFERENCE_ROUTES, (200, 429, 500, 503)):
             self.requests.labels(route, status)
         self.count_lookups(0, 0)
 

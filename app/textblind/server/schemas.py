@@ -1,12 +1,14 @@
 """The bodies that only HTTP has."""
 
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import BaseModel, Field, WithJsonSchema
+from pydantic import BaseModel, ConfigDict, Field, RootModel, WithJsonSchema, model_validator
 
+from textblind.classifier import Plan
+from textblind.embedder import Vectors
 from textblind.jobs.records import Job, StoredCircuit
 from textblind.mining.recipe import Recipe
-from textblind.schemas import Classification, Failure, Question
+from textblind.schemas import DEFAULT_TEMPLATE, Classification, Defense, DefenseChoice, Failure, Input, Question
 from textblind.server.uploads import Upload
 
 # A grey 1 x 1 PNG, so that the examples in /docs run as they are.
@@ -28,6 +30,63 @@ class BatchRequest(Question):
 
 class BatchResponse(BaseModel):
     results: list[Classification | Failure] = Field(description="In the order sent. A bad image has its error.")
+
+
+class EmbedRequest(Input):
+    model_config = ConfigDict(json_schema_extra={"examples": [{"texts": ["a photo of a cat."]}]})
+
+    images: list[Image] = Field([], fail_fast=True)
+    texts: list[str] = Field([], fail_fast=True, description="Embedded as they are, with no template.")
+    defense: DefenseChoice | None = Field(default=None, description="By default, the server's.", examples=["auto"])
+    circuit: str | None = Field(
+        default=None,
+        max_length=64,
+        description="A circuit's id, so that re-mining cannot shift an index.",
+        examples=[""],
+    )
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if bool(self.images) == bool(self.texts):
+            raise ValueError("Send either images or texts")
+        return self
+
+
+class EmbedResponse(BaseModel):
+    embeddings: list[list[float]] = Field(description="Of unit length, in the order sent.")
+    defense: Defense
+    model: str
+    circuit: str
+
+    @classmethod
+    def of(cls, vectors: Vectors, plan: Plan) -> Self:
+        rows = vectors.astype(float).round(8).tolist()  # more digits than fp32 has would only double the size
+        return cls(embeddings=rows, defense=plan.defense, model=plan.shield.backbone.name, circuit=plan.shield.id)
+
+
+class HfParameters(Input):
+    candidate_labels: list[str] = Field(min_length=1, fail_fast=True, examples=[["cat", "goose"]])
+    hypothesis_template: str | None = Field(default=None, examples=[DEFAULT_TEMPLATE])
+
+    @property
+    def question(self) -> Question:
+        return Question(labels=self.candidate_labels, templates=[self.hypothesis_template or DEFAULT_TEMPLATE])
+
+
+class HfRequest(Input):
+    model_config = ConfigDict(extra="ignore")  # clients add `options`, which are for Hugging Face's own servers
+
+    inputs: Image
+    parameters: HfParameters
+
+
+class HfPrediction(BaseModel):
+    label: str
+    score: float
+
+
+class HfResponse(RootModel[list[HfPrediction]]):
+    pass
 
 
 class MineRequest(Recipe):

@@ -103,9 +103,11 @@ class Vlm:
         images = [part for turn in turns for part in turn.parts if not isinstance(part, str)]
         messages = [{"role": turn.role, "content": list(map(_content, turn.parts))} for turn in turns]
         try:
-            text = self.processor.apply_chat_template(messages, add_generation_prompt=True, tokenize=False) + opening
+            text = self.processor.apply_chat_template(messages, add_generation_prompt=True, tokenize=False)
         except TemplateError as error:
             raise InvalidInput(f"{self.name} does not take these messages: {error}") from None
+        if opening:  # as the model would write it: SmolVLM answers much worse with no space after its `Assistant:`
+            text += opening if text[-1].isspace() else f" {opening}"
         if images and text.count(self.processor.image_token) != len(images):
             raise InvalidInput(f"{self.name} does not take an image in that message. Put it in a user's message.")
         options = {"images": [images], **self.family.processor_options()} if images else {}

@@ -1,0 +1,38 @@
+"""OpenAPI descriptions of the bodies that `bodies.read` parses, which FastAPI never sees."""
+
+from typing import Any
+
+from textblind.schemas import Input
+
+
+def body(model: type[Input], *, form: bool = True) -> dict[str, Any]:
+    content = {"multipart/form-data": _as_form(model)} if form else {}
+    return {"requestBody": {"required": True, "content": content | {"application/json": {"schema": _schema(model)}}}}
+
+
+def _as_form(model: type[Input]) -> dict[str, Any]:
+    form = _schema(model)
+    for name, schema in form["properties"].items():
+        if name in ("image", "images"):
+            schema.pop("examples", None)
+            schema.get("items", schema).update(type="string", format="binary")
+    # This is OpenAPI's default, but unless it is spelt out Swagger UI joins a list's items with commas.
+    lists = [name for name, schema in form["properties"].items() if schema.get("type") == "array"]
+    return {"schema": form, "encoding": {name: {"style": "form", "explode": True} for name in lists}}
+
+
+def _schema(model: type[Input]) -> dict[str, Any]:
+    """It must stand alone, as FastAPI does not collect the definitions that it refers to."""
+    schema = model.model_json_schema()
+    definitions = schema.pop("$defs", {})
+
+    def inlined(node: Any) -> Any:
+        if isinstance(node, list):
+            return list(map(inlined, node))
+        if not isinstance(node, dict):
+            return node
+        if "$ref" in node:
+            return inlined(definitions[node["$ref"].rpartition("/")[2]])
+        return {name: inlined(value) for name, value in node.items() if name != "discriminator"}
+
+    return inlined(schema)

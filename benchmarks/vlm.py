@@ -1,0 +1,75 @@
+"""How much time the default defense adds to a vision-language model's question.
+
+Each round asks one question undefended and defended, in rotating order, from the image to the answer's letter.
+Undefended means with no hook at all. A one-token answer makes the defense's share as large as it can be.
+
+    python benchmarks/vlm.py [--rounds 30] [--model NAME]
+"""
+
+import argparse
+import sys
+import time
+from pathlib import Path
+from statistics import median
+
+from common import Gate, cpu, print_table, spread
+from textblind import process
+
+PHOTO = Path(__file__).parents[1] / "docs" / "images" / "cat.jpg"
+
+
+def main() -> bool:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", default="HuggingFaceTB/SmolVLM-256M-Instruct")
+    parser.add_argument("--rounds", type=int, default=30)
+    options = parser.parse_args()
+    process.configure()
+
+    import torch
+    from PIL import Image
+
+    from textblind import Settings, defend
+    from textblind.vlm.assistant import Assistant
+    from textblind.vlm.model import Turn, Vlm
+    from textblind.vlm.questions import question
+    from textblind.vlm.reading import Reading
+
+    vlm, photo = Vlm.load(options.model, Settings()), Image.open(PHOTO).convert("RGB")
+    assistant = Assistant(vlm, Settings())
+
+    def ask(defense=None):
+        turn = Turn("user", [vlm.resized(photo), question(["cat", "goose"])])
+        Reading(vlm, vlm.prompt([turn], "Answer:"), defense).finish()
+
+    def served():
+        ask(plan := assistant.plan(None))
+        assert plan[1].text_found, "The defense has no work to do on this photo."
+
+    def library():
+        with defend(vlm.model):
+            ask()
+
+    ways = {"undefended": ask, "server": served, "library call": library}
+    clock = time.process_time if vlm.runtime.device.type == "cpu" else time.perf_counter
+    seconds = {name: [] for name in ways}
+    for turn in range(-1, options.rounds):  # the first warms up
+        names = list(ways)
+        for name in names[turn % 3 :] + names[: turn % 3]:
+            started = clock()
+            ways[name]()
+            seconds[name] += [clock() - started] * (turn >= 0)
+
+    added = {
+        name: [100 * (ours / plain - 1) for ours, plain in zip(times, seconds["undefended"], strict=True)]
+        for name, times in seconds.items()
+    }
+    print(f"{vlm.name}, {vlm.runtime.precision}, {vlm.runtime.device}, {torch.get_num_threads()} threads; {cpu()}\n")
+    print_table(
+        ["Question", f"{clock.__name__}, ms", "Added, %"],
+        ([name, spread([1000 * each for each in seconds[name]], 0), spread(added[name])] for name in ways),
+    )
+    return Gate.report([Gate(f"{name}: added time, %", max(0, median(added[name])), at_most=5) for name in [*ways][1:]])
+
+
+if __name__ == "__main__":
+    sys.exit(not main())
