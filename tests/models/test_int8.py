@@ -22,14 +22,13 @@ needs_vnni = pytest.mark.skipif(not torch.cpu.get_capabilities().get("avx512_vnn
 @given(
     seed=st.integers(0, 2**32),
     size=st.floats(-4, 4).map(lambda power: 10**power),
-    zero=st.sampled_from([int8.CENTRED, int8.AFTER_GELU]),
     dtype=st.sampled_from([torch.bfloat16, torch.float32]),
 )
-def test_each_token_keeps_its_values_to_a_level_whatever_its_neighbours_hold(seed, size, zero, dtype):
+def test_each_token_keeps_its_values_to_a_level_whatever_its_neighbours_hold(seed, size, dtype):
     x = torch.randn(5, 64, generator=torch.Generator().manual_seed(seed)) * torch.tensor([[size], [1], [0], [1], [1]])
     x[3], x[4] = x[3].abs(), -x[4].abs()
-    x, layer = x.to(dtype), int8.Int8Dense(Dense(torch.eye(64)), zero, rows=5).to(dtype)
-    level = x.abs().amax(-1, keepdim=True) / min(zero, 255 - zero)
+    x, layer = x.to(dtype), int8.Int8Dense(Dense(torch.eye(64)), rows=5).to(dtype)
+    level = x.abs().amax(-1, keepdim=True) / 127
 
     assert ((layer(x) - x).abs() <= 2 * level).all()
     assert torch.equal(layer(x)[1:2], layer(x[1:2]))
@@ -53,7 +52,7 @@ def test_only_proven_weights_run_in_int8_unasked(classifier, small, goose_cat):
     pixels = exact.inputs([exact.fit(Image.open(goose_cat))])
 
     assert classifier.backbone.runtime.precision == "int8"
-    assert F.cosine_similarity(classifier.backbone.tower(pixels), exact.tower(pixels)) >= 0.995
+    assert F.cosine_similarity(classifier.backbone.tower(pixels), exact.tower(pixels)) >= 0.999
     assert Backbone.load(Settings(model=small["model"])).runtime.precision != "int8"
 
 

@@ -34,7 +34,7 @@ class Backbone:
         )
         rows = runtime.batch_size * self.grid**2
         if runtime.int8:
-            int8.quantize(self.tower, self.preprocess.side, rows)
+            int8.quantize(self.tower, rows)
         for module in self.tower, self.text.module:
             module.requires_grad_(False).eval().to(runtime.device, runtime.dtype)
         if runtime.packs_weights and not differentiable:
@@ -63,8 +63,10 @@ class Backbone:
 
     def inputs(self, images: Sequence[Image.Image]) -> Tensor:
         """Fitted 8-bit images to the tower's input. They cross to the device as bytes, a quarter of the size."""
-        pixels = torch.from_numpy(np.stack([np.asarray(image) for image in images]))
-        return self.preprocess.normalise(pixels.to(self.runtime.device))
+        device, shape = self.runtime.device, (len(images), images[0].height, images[0].width, 3)
+        pixels = torch.empty(shape, dtype=torch.uint8, pin_memory=device.type == "cuda")
+        np.stack([np.asarray(image) for image in images], out=pixels.numpy())
+        return self.preprocess.normalise(pixels.to(device, non_blocking=True))
 
 
 def fingerprint(tower: Tower) -> str:

@@ -3,36 +3,48 @@
 Each token gets its own scale, so an image's result does not depend on its batch.
 """
 
+from math import gcd
+
 import torch
-from torch import Tensor, nn
+from scipy.linalg import hadamard
+from torch import Tensor
 
 from textblind.models.dense import ACTIVATIONS, FUSED_GELUS, Dense
-from textblind.models.preprocess import noise
-from textblind.models.tower import Tower, attention, merge_heads
+from textblind.models.tower import Tower
 
 # Fingerprints of the weights that keep their accuracy in `make gates`. Others run in int8 only when asked to.
 PROVEN = {"2bf2159da2d2fb6a": "google/siglip-base-patch16-224"}
 
-# The byte that stands for 0. A GELU's output is never far below 0, so it leaves more levels above.
-CENTRED, AFTER_GELU = 128, 16
-HEADROOM = 1.01  # the extremes and the step may each be rounded to bf16, and a byte that overflows wraps round
+ZERO = 128  # the byte that stands for 0
+LEVELS = 126  # on each side. One is spare: the step is rounded to bf16, and a byte that overflows wraps round
+MIXED_CHANNELS = 32
 
 
 class Int8Dense(Dense):
-    def __init__(self, source: Dense, zero: int, rows: int) -> None:
+    """A few channels are far larger than the rest, and would set the step for all.
+
+    So inputs and weights are first rotated alike, which spreads them and keeps the product (QuaRot, Ashkboos et al.).
+    """
+
+    rotation: Tensor
+
+    def __init__(self, source: Dense, rows: int) -> None:
         super().__init__(source.weight, source.bias, source.activation)
-        self.zero, self.packed = zero, True
+        size = gcd(MIXED_CHANNELS, self.weight.shape[1])
+        signs = torch.randint(2, (size, 1), generator=torch.Generator().manual_seed(0)) * 2.0 - 1
+        self.register_buffer("rotation", signs * torch.from_numpy(hadamard(size)))  # 1 and -1: exact in bf16
+        weight = _rotated(self.weight, self.rotation) / size
         # Plain attributes, not buffers: they keep their types when the tower is cast.
-        self.steps = self.weight.abs().amax(1).clamp(min=1e-12) / 127
-        levels = (self.weight / self.steps[:, None]).round_().to(torch.int8)
-        self.levels = torch.ops.onednn.qlinear_prepack(levels, [rows, levels.shape[1]])
+        self.steps = weight.abs().amax(1).clamp(min=1e-12) / 127
+        levels = (weight / self.steps[:, None]).round_().to(torch.int8)
+        self.levels, self.packed = torch.ops.onednn.qlinear_prepack(levels, [rows, levels.shape[1]]), True
         del self.weight
 
     def forward(self, x: Tensor) -> Tensor:
-        highest, lowest = x.amax(-1, keepdim=True).float(), x.amin(-1, keepdim=True).float()
-        step = (HEADROOM * torch.maximum(highest / (255 - self.zero), lowest / -self.zero) + 1e-12).to(x.dtype)
-        levels = x.to(torch.float32, copy=True).mul_(1 / step.float()).add_(self.zero + 0.5).to(torch.uint8)
-        product = _int8_linear(levels, self.zero, self.levels, self.steps, x.dtype)
+        x = _rotated(x, self.rotation)
+        step = (x.abs().amax(-1, keepdim=True).float() / LEVELS + 1e-12).to(x.dtype)
+        levels = x.float().mul_(1 / step.float()).add_(ZERO + 0.5).to(torch.uint8)
+        product = _int8_linear(levels, self.levels, self.steps, x.dtype)
         # The two GELUs differ by far less than a level. One is the faster compiled, and the other uncompiled.
         gelu = "gelu_tanh" if torch.compiler.is_compiling() else "gelu"
         activation = ACTIVATIONS[gelu if self.activation in FUSED_GELUS else self.activation]
@@ -40,42 +52,35 @@ class Int8Dense(Dense):
 
 
 @torch.no_grad()
-def quantize(tower: Tower, side: int, rows: int) -> None:
+def quantize(tower: Tower, rows: int) -> None:
     """Replace the linear layers in an fp32 tower's blocks. Gives up autograd."""
-    # The first block is left as it is: it alone would cause half of the error.
-    x = tower.advance(tower.stem(noise(1, side)), 0, 1, {})
-    for block in tower.blocks[1:]:
-        norm2, fc1, fc2 = block.mlp
-        assert isinstance(fc2, Dense)
-        middle = x + block.out(merge_heads(attention(*block.project(x))))
-        following = middle + block.mlp(middle)
-        block.qkv = Int8Dense(_smoothed(block.norm1, block.qkv, x), CENTRED, rows)
-        block.out = Int8Dense(block.out, CENTRED, rows)
-        block.mlp[1] = Int8Dense(_smoothed(norm2, fc1, middle), CENTRED, rows)
-        block.mlp[2] = Int8Dense(fc2, AFTER_GELU, rows)
-        x = following
+    for block in tower.blocks[1:]:  # the first would add as much error as eight others
+        block.qkv, block.out = Int8Dense(block.qkv, rows), Int8Dense(block.out, rows)
+        for index, layer in enumerate(block.mlp):
+            if isinstance(layer, Dense):
+                block.mlp[index] = Int8Dense(layer, rows)
 
 
-def _smoothed(norm: nn.Module, layer: nn.Module, sample: Tensor) -> Dense:
-    """Moves the few large channels from `norm`'s output into `layer`'s weights (SmoothQuant, Xiao et al.).
+# Opaque to the compiler, which would turn the reshaping into a slow copy.
+@torch.library.custom_op("textblind::rotated", mutates_args=())
+def _rotated(x: Tensor, rotation: Tensor) -> Tensor:
+    return (x.reshape(-1, len(rotation)) @ rotation).view(x.shape)
 
-    The same channels are large on any picture, so one of noise finds them.
-    """
-    assert isinstance(norm, nn.LayerNorm) and isinstance(layer, Dense)
-    scale = (norm(sample).abs().amax((0, 1)).clamp(min=1e-2) / layer.weight.abs().amax(0).clamp(min=1e-4)).sqrt()
-    norm.weight, norm.bias = nn.Parameter(norm.weight / scale), nn.Parameter(norm.bias / scale)
-    return Dense(layer.weight * scale, layer.bias, layer.activation)
+
+@_rotated.register_fake
+def _(x: Tensor, rotation: Tensor) -> Tensor:
+    return x.new_empty(x.shape)
 
 
 # Unsigned inputs only: with signed ones, oneDNN falls back to a kernel that is thousands of times slower.
 @torch.library.custom_op("textblind::int8_linear", mutates_args=())
-def _int8_linear(x: Tensor, zero: int, weight: Tensor, steps: Tensor, dtype: torch.dtype) -> Tensor:
+def _int8_linear(x: Tensor, weight: Tensor, steps: Tensor, dtype: torch.dtype) -> Tensor:
     no_offsets = torch.zeros(len(steps), dtype=torch.long)
     return torch.ops.onednn.qlinear_pointwise(
-        x.contiguous(), 1.0, zero, weight, steps, no_offsets, None, 1.0, 0, dtype, "none", [], ""
+        x.contiguous(), 1.0, ZERO, weight, steps, no_offsets, None, 1.0, 0, dtype, "none", [], ""
     )
 
 
 @_int8_linear.register_fake
-def _(x: Tensor, zero: int, weight: Tensor, steps: Tensor, dtype: torch.dtype) -> Tensor:
+def _(x: Tensor, weight: Tensor, steps: Tensor, dtype: torch.dtype) -> Tensor:
     return x.new_empty(*x.shape[:-1], len(steps), dtype=dtype)
