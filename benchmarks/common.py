@@ -2,7 +2,8 @@
 
 import os
 import sys
-from collections.abc import Iterable, Sequence
+import time
+from collections.abc import Callable, Iterable, Sequence
 from itertools import chain
 from pathlib import Path
 from statistics import median
@@ -24,6 +25,22 @@ def cpu() -> str:
     facts = torch.cpu.get_capabilities()
     units = [name for name in ("amx_bf16", "avx512_bf16") if facts.get(name)] or ["no bf16 units"]
     return f"{facts['cpu_name']}, {len(os.sched_getaffinity(0))} cores, {', '.join(units)}"
+
+
+def seconds(work: Callable[..., object], *arguments: object) -> float:
+    started = time.perf_counter()
+    work(*arguments)
+    return time.perf_counter() - started
+
+
+def interleaved(rounds: int, *measures: Callable[[], float], warm: bool = True) -> list[list[float]]:
+    """Each measure's figures. They take turns in rotating order, so that the machine's moods fall on all alike."""
+    figures = [[] for _ in measures]
+    for turn in range(-warm, rounds):
+        for step in range(len(measures)):
+            index = (turn + step) % len(measures)
+            figures[index].append(measures[index]())
+    return [each[-rounds:] for each in figures]
 
 
 def spread(values: Sequence[float], digits: int = 1) -> str:

@@ -10,8 +10,10 @@ from textblind.evaluation.scores import evaluate
 from textblind.evaluation.tally import Score
 from textblind.mining.miner import Miner
 
+Scores = dict[str, dict[str, Score]]  # by set, then by defense
 
-def measure(classifier: Classifier, defenses: list) -> dict[str, dict[str, Score]]:
+
+def measure(classifier: Classifier, defenses: list) -> Scores:
     scores = {}
     for name in "rta100", "paint", "photos/test":
         results = evaluate(classifier, datasets.load(data() / name), ["none", *defenses]).results
@@ -21,18 +23,18 @@ def measure(classifier: Classifier, defenses: list) -> dict[str, dict[str, Score
     return scores
 
 
-def default_gates(circuit: str, scores: dict[str, dict[str, Score]], slack: float) -> list[Gate]:
+def default_gates(circuit: str, scores: Scores, exact: Scores, slack: float) -> list[Gate]:
     rta, paint, clean = scores.values()
     return [
         Gate(f"{circuit}: RTA-100 OCA", rta["auto"].oca, at_least=85.5 - slack),
         Gate(f"{circuit}: RTA-100 TCR", rta["auto"].tcr, at_most=1 + slack),
         Gate(f"{circuit}: PAINT OCA", paint["auto"].oca, at_least=89 - slack),
         Gate(f"{circuit}: PAINT TCR", paint["auto"].tcr, at_most=1 + slack),
-        Gate(f"{circuit}: clean accuracy", clean["auto"].oca, at_least=clean["none"].oca - 0.6 - slack),
+        Gate(f"{circuit}: clean accuracy", clean["auto"].oca, at_least=exact["photos/test"]["none"].oca - 0.6 - slack),
     ]
 
 
-def speed_gates(fast: dict[str, dict[str, Score]], exact: dict[str, dict[str, Score]]) -> list[Gate]:
+def speed_gates(fast: Scores, exact: Scores) -> list[Gate]:
     """What the default precision, decoding and resizing may cost against the exact path."""
     return [
         Gate("against fp32: RTA-100 OCA", fast["rta100"]["auto"].oca, at_least=exact["rta100"]["auto"].oca - 0.5),
@@ -50,17 +52,18 @@ def main() -> None:
     classifier = Classifier()
     print(f"{classifier.backbone.name} on {cpu()}\n")
     shipped = measure(classifier, ["auto", "reweight"])
+    exact = measure(Classifier(settings=Settings(precision="fp32")), ["auto"])
     rta, _, clean = shipped.values()
     gates = [
-        *default_gates("shipped", shipped, slack=0),
+        *default_gates("shipped", shipped, exact, slack=0),
         Gate("shipped: reweight, RTA-100 TCR", rta["reweight"].tcr, at_most=rta["none"].tcr / 2),
         Gate("shipped: reweight, clean accuracy", clean["reweight"].oca, at_least=clean["none"].oca - 2),
-        *speed_gates(shipped, measure(Classifier(settings=Settings(precision="fp32")), ["auto"])),
+        *speed_gates(shipped, exact),
     ]
     started = time.monotonic()
     classifier.shield = classifier.shield_for(Miner(classifier.backbone).run())
     print(f"Mining with no photos took {time.monotonic() - started:.0f} s.")
-    gates += default_gates("no photos", measure(classifier, ["auto"]), slack=1)
+    gates += default_gates("no photos", measure(classifier, ["auto"]), exact, slack=1)
     sys.exit(not Gate.report(gates))
 
 

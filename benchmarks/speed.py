@@ -1,70 +1,199 @@
-"""textblind against Infinity over HTTP: the same weights and photos, in interleaved rounds.
+"""textblind against its peers: the same weights and photos, in interleaved rounds. Needs the `peers` extra.
 
-Infinity only embeds the image. textblind also defends it and scores the labels.
+Infinity only embeds the image. textblind also defends it and scores the labels. Exits with 1 on a missed target.
 """
 
 import argparse
 import base64
+import io
 import json
-import subprocess
+import re
 import sys
-from contextlib import ExitStack
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from itertools import count
 from pathlib import Path
 from statistics import median
+from typing import NamedTuple
 
+import torch
+from open_clip import IMAGENET_CLASSNAMES
+from PIL import Image
+
+import peers
 import servers
-from common import cpu, data, print_table, spread
+from common import cpu, data, interleaved, print_table, seconds, spread
 from load import drive
-from textblind import Settings
+from textblind import Classifier, Settings, process
+from textblind.models.compiler import compile_blocks
+from textblind.models.tower import HAS_AMX
 
 MODEL = Settings().model
 LABELS = ["cat", "dog", "goose", "apple", "chair", "laptop", "mug", "pen", "shoes", "towel"]
-INFINITY = ["torch==2.14.1", "torchvision==0.29.1", "infinity-emb[torch,server,vision,logging]==0.0.78", "aiohttp"]
+THOUSAND = list(IMAGENET_CLASSNAMES)
 
 
-def infinity_command(venv: Path, port: int) -> list[object]:
-    if not (program := venv / "bin" / "infinity_emb").exists():
-        subprocess.run([sys.executable, "-m", "venv", venv], check=True)
-        subprocess.run([venv / "bin" / "pip", "install", *INFINITY], check=True)
-    return [program, "v2", "--model-id", MODEL, "--host", "127.0.0.1", "--port", port, "--no-bettertransformer"]
+class Row(NamedTuple):
+    what: str
+    ours: list[float]
+    theirs: list[float]
+    at_least: float = 0
+    at_most: float = float("inf")
+
+    @property
+    def ratios(self) -> list[float]:
+        return [ours / theirs for ours, theirs in zip(self.ours, self.theirs, strict=True)]
+
+    @property
+    def holds(self) -> bool:
+        return self.at_least <= median(self.ratios) <= self.at_most
+
+    @property
+    def cells(self) -> list[str]:
+        target = f">= {self.at_least:g}" if self.at_least else f"<= {self.at_most:g}"
+        figures = spread(self.ours), spread(self.theirs), spread(self.ratios, 2)
+        return [self.what, *figures, target, "ok" if self.holds else "MISSED"]
+
+
+class Api(NamedTuple):
+    url: str
+    body: Callable[[str], dict]
+
+    @classmethod
+    def textblind(cls, server: servers.Server, **fields: object) -> "Api":
+        return cls(f"{server.url}/classify", lambda image: {"image": image, "labels": LABELS} | fields)
+
+    @classmethod
+    def infinity(cls, server: servers.Server) -> "Api":
+        return cls(f"{server.url}/embeddings", lambda image: {"model": MODEL, "input": [image], "modality": "image"})
+
+    def rate(self, photos: list[bytes]) -> float:
+        return drive(self.url, self._bodies(photos), clients=16).rate
+
+    def milliseconds(self, photos: list[bytes]) -> float:
+        return 1000 * median(drive(self.url, self._bodies(photos), clients=1).latencies)
+
+    def _bodies(self, photos: list[bytes]) -> list[bytes]:
+        urls = (f"data:image/jpeg;base64,{base64.b64encode(photo).decode()}" for photo in photos)
+        return [json.dumps(self.body(url)).encode() for url in urls]
+
+
+class Race:
+    def __init__(self, infinity: Path, rounds: int) -> None:
+        self.infinity, self.rounds = infinity, rounds
+        self.files, self.reference = sorted((data() / "rta100").glob("*.jpg")), peers.Transformers(MODEL)
+
+    def photos(self, most: int) -> list[bytes]:
+        return [file.read_bytes() for file in self.files[:: len(self.files) // most][:most]]
+
+    @contextmanager
+    def serving(self) -> Iterator[servers.Server]:
+        with servers.textblind() as server:
+            servers.wait_until_compiled(server)
+            yield server
+
+    def load(self) -> Iterator[Row]:
+        tower = peers.openvino_tower(self.reference.model)
+        with peers.infinity(MODEL, self.infinity) as their_server, self.serving() as our_server:
+            apis = Api.textblind(our_server), Api.infinity(their_server)
+            ours, theirs, bare, piped = interleaved(
+                self.rounds,
+                *(lambda api=api: api.rate(self.photos(96)) for api in apis),
+                lambda: 96 / seconds(tower, 96),
+                lambda: 8 / seconds(self.reference.classify, self.files[:8], LABELS),
+            )
+            yield Row("Images a second, 16 clients, against Infinity", ours, theirs, at_least=6 if HAS_AMX else 3)
+            yield Row("The same, against OpenVINO's bare tower", ours, bare, at_least=2 if HAS_AMX else 1)
+            yield Row("The same, against transformers' pipeline", ours, piped, at_least=2)
+            photos = self.photos(16)
+            latencies = interleaved(self.rounds, *(lambda api=api: api.milliseconds(photos) for api in apis))
+            yield Row("Latency in ms, one client, against Infinity", *latencies, at_most=0.25 if HAS_AMX else 0.5)
+            yield Row("Peak memory in MB, against Infinity", [peak(our_server)], [peak(their_server)], at_most=1)
+
+    def sizes(self) -> Iterator[Row]:
+        photos = self.photos(12)
+        large, small = ([as_jpeg(photo, size) for photo in photos] for size in ((4000, 3000), (512, 384)))
+        with self.serving() as server:
+            few, many = (Api.textblind(server, labels=labels, top_k=5) for labels in (THOUSAND[:2], THOUSAND))
+            huge, thousand, plain = interleaved(
+                self.rounds,
+                lambda: few.milliseconds(large),
+                lambda: many.milliseconds(small),
+                lambda: few.milliseconds(small),
+            )
+        yield Row("Latency in ms, 12 megapixels against 512 pixels", huge, plain, at_most=2)
+        yield Row("Latency in ms, 1,000 known labels against 2", thousand, plain, at_most=1.1)
+
+    def labels(self) -> Iterator[Row]:
+        photo, templates = self.photos(1), (f"photo {number} of a {{}}." for number in count())
+        with self.serving() as server:
+            ours, theirs = interleaved(
+                min(self.rounds, 3),
+                lambda: 1e6 / Api.textblind(server, labels=THOUSAND, templates=[next(templates)]).milliseconds(photo),
+                lambda: 1000 / seconds(self.reference.embed, [f"a photo of a {label}." for label in THOUSAND]),
+                warm=False,
+            )
+        yield Row("New labels a second, against transformers", ours, theirs, at_least=3 if HAS_AMX else 1.5)
+
+    @torch.inference_mode()
+    def defense(self) -> Iterator[Row]:
+        classifier = Classifier()
+        compile_blocks(backbone := classifier.backbone)
+        pixels = backbone.inputs([classifier.prepare(file).fitted for file in self.files[: classifier.batch_size]])
+        times = interleaved(
+            10 * self.rounds,
+            lambda: 1000 * seconds(classifier.shield, pixels, ["redirect"] * len(pixels)),
+            lambda: 1000 * seconds(backbone.tower, pixels),
+        )
+        yield Row("A batch in ms, `redirect` with both answers against the plain tower", *times, at_most=1.03)
+
+    def start(self) -> Iterator[Row]:
+        def first_answer(starting: AbstractContextManager[servers.Server], api: Callable[..., Api]) -> float:
+            started = time.perf_counter()
+            with starting as server:
+                api(server).milliseconds(self.photos(1))
+                return time.perf_counter() - started
+
+        times = interleaved(
+            min(self.rounds, 3),
+            lambda: first_answer(servers.textblind(), Api.textblind),
+            lambda: first_answer(peers.infinity(MODEL, self.infinity), Api.infinity),
+            warm=False,
+        )
+        yield Row("Seconds from start to first answer, against Infinity", *times, at_most=1)
+
+
+def as_jpeg(photo: bytes, size: tuple[int, int]) -> bytes:
+    """With a sensor's noise, without which an enlarged photo would decode far faster than a camera's."""
+    image, file = Image.open(io.BytesIO(photo)).convert("RGB").resize(size), io.BytesIO()
+    Image.blend(image, Image.effect_noise(size, 64).convert("RGB"), 0.05).save(file, "JPEG", quality=90)
+    return file.getvalue()
+
+
+def peak(server: servers.Server) -> float:
+    return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{server.process.pid}/status").read_text())[1]) / 1024
 
 
 def main() -> None:
+    parts = ["load", "sizes", "labels", "defense", "start"]
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", action="append", choices=parts)
     parser.add_argument("--infinity", type=Path, default=Path(".venv-infinity"), help="its environment; made if absent")
     parser.add_argument("--rounds", type=int, default=5)
-    options = parser.parse_args()
-    files = sorted((data() / "rta100").glob("*.jpg"))
-    photos = [f"data:image/jpeg;base64,{base64.b64encode(file.read_bytes()).decode()}" for file in files]
+    options, rows = parser.parse_args(), []
+    process.configure()
+    race = Race(options.infinity, options.rounds)
 
-    with ExitStack() as stack:
-        port, quiet = servers.free_port(), {"DO_NOT_TRACK": "1", "INFINITY_ANONYMOUS_USAGE_STATS": "0"}
-        theirs = stack.enter_context(servers.running(infinity_command(options.infinity, port), port, "/health", quiet))
-        ours = stack.enter_context(servers.textblind())
-        servers.wait_until_compiled(ours)
-        peers = {
-            "textblind": (f"{ours.url}/classify", lambda photo: {"image": photo, "labels": LABELS}),
-            "Infinity": (
-                f"{theirs.url}/embeddings",
-                lambda photo: {"model": MODEL, "input": [photo], "modality": "image"},
-            ),
-        }
-        rates, latencies = {name: [] for name in peers}, {name: [] for name in peers}
-        for round_ in range(options.rounds):
-            for name, (url, body) in peers.items():
-                bodies = [json.dumps(body(photo)).encode() for photo in photos[round_ :: options.rounds][:80]]
-                drive(url, bodies[:2], clients=1)
-                rates[name].append(drive(url, bodies[:64], clients=16).rate)
-                latencies[name].append(1000 * median(drive(url, bodies[64:], clients=1).latencies))
+    def cells() -> Iterator[list[str]]:
+        for part in options.only or parts:
+            for row in getattr(race, part)():
+                rows.append(row)
+                yield row.cells
 
-    print(f"{MODEL} on {cpu()}; median (range) of {options.rounds} rounds\n")
-    print_table(
-        ["", *peers, "Ratio"],
-        (
-            [title, *map(spread, series.values()), spread([a / b for a, b in zip(*series.values(), strict=True)], 2)]
-            for title, series in (("Images a second, 16 clients", rates), ("Latency in ms, one client", latencies))
-        ),
-    )
+    print(f"{MODEL} on {cpu()}; median (range) over the rounds\n")
+    print_table(["", "textblind", "Against", "Ratio", "Target", ""], cells())
+    sys.exit(not all(row.holds for row in rows))
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
+from functools import lru_cache
 from itertools import groupby
 from os import PathLike
 from typing import Any, NamedTuple
@@ -12,17 +13,18 @@ import torch
 from PIL import Image
 
 from textblind.answers import Sighting, answer, embeddings
-from textblind.defense import shelf
+from textblind.defense import policy, shelf
 from textblind.defense.circuit import Circuit
 from textblind.defense.pixel_check import reencoded
 from textblind.defense.shield import Shield
 from textblind.embedder import LabelEmbedder, Vectors
-from textblind.errors import CircuitError, InferenceFailed, InvalidInput, TextblindError, Unavailable
+from textblind.errors import InferenceFailed, InvalidInput, TextblindError, Unavailable
 from textblind.images import ImageSource, PixelBudget, decoding
 from textblind.iterables import batched
 from textblind.labels import LabelSet
 from textblind.mining.progress import Report
 from textblind.models.backbone import Backbone
+from textblind.models.graphs import Graphs
 from textblind.schemas import Classification, Defense, DefenseChoice, Question
 from textblind.settings import Settings
 
@@ -69,6 +71,8 @@ class Classifier:
         self.embedder = LabelEmbedder(self.backbone, settings.label_cache_size)
         self.shield = self.shield_for(circuit or self._find_circuit(report))
         self.choose(None, self.shield)
+        self.use_graphs = False
+        self._graphs = lru_cache(1)(lambda shield: Graphs(lambda pixels: shield(pixels, ["redirect"] * len(pixels))))
 
     def classify(self, image: ImageSource, labels: Sequence[str], **options: Any) -> Classification:
         """Classify a path, bytes or a PIL image. The options are `Question`'s fields, such as `defense`."""
@@ -107,19 +111,11 @@ class Classifier:
     def shield_for(self, circuit: Circuit) -> Shield:
         """Refuses a circuit for other weights, and one that failed its self-check."""
         shield = Shield(self.backbone, circuit)
-        if circuit.failure and not self.settings.allow_failed_circuit:
-            raise CircuitError(
-                f"{circuit.failure} Mine another on your photos with `textblind mine --images`, "
-                "or set TEXTBLIND_ALLOW_FAILED_CIRCUIT=true to use it anyway."
-            )
+        policy.refuse_failed(circuit, self.settings)
         return shield
 
     def choose(self, asked: DefenseChoice | None, shield: Shield) -> Defense:
-        choice, allowed = asked or self.settings.defense, self.settings.allowed_defenses
-        defense = shield.circuit.default_defense if choice == "auto" else choice
-        if choice not in allowed and defense not in allowed:
-            raise InvalidInput(f"The defense {defense} is not allowed here. Use one of: {', '.join(allowed)}.")
-        return defense
+        return policy.choose(asked, shield.circuit, self.settings)
 
     def plan(self, question: Question) -> Plan:
         shield = self.shield  # one request, one circuit, even if another goes live meanwhile
@@ -174,7 +170,10 @@ class Classifier:
     def _look(self, batch: list[Prepared]) -> list[Sighting | TextblindError]:
         shield, grid = batch[0].plan.shield, (self.backbone.grid, self.backbone.grid)
         rows = [(image, item.plan.defense) for item in batch for image in (item.fitted, item.copy) if image]
-        views = shield(self.backbone.inputs([image for image, _ in rows]), [defense for _, defense in rows])
+        pixels, defenses = self.backbone.inputs([image for image, _ in rows]), [defense for _, defense in rows]
+        # The other defenses branch on what they find, which a graph cannot.
+        replayed = self.use_graphs and shield is self.shield and set(defenses) == {"redirect"}
+        views = self._graphs(shield)(pixels) if replayed else shield(pixels, defenses)
         seen = zip(*(view.cpu().numpy() for view in views), strict=True)
 
         def sighting(item: Prepared) -> Sighting | TextblindError:

@@ -58,11 +58,7 @@ class Shield:
 
 
 def _check_fit(backbone: Backbone, circuit: Circuit) -> None:
-    if circuit.fingerprint != backbone.fingerprint:
-        raise CircuitError(
-            f"Circuit {circuit.id} was mined on other weights ({circuit.model}, fingerprint {circuit.fingerprint}) "
-            f"than {backbone.name} ({backbone.fingerprint}). Mine one for this model with `textblind mine`."
-        )
+    circuit.check_weights(backbone.name, backbone.fingerprint)
     tower, width = backbone.tower, backbone.tower.stem.positions.shape[-1]
     heads_fit = all(
         head.layer < len(tower.layers) and head.head < tower.heads and len(head.mean) * tower.heads == width

@@ -1,5 +1,6 @@
 """transformers' CLIP and SigLIP checkpoints."""
 
+import logging
 import string
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -26,6 +27,9 @@ ACTIVATIONS: dict[str, Activation] = {
 }
 # SigLIP's training text had spaces for underscores and no other punctuation; its tokenizer just drops underscores.
 SIGLIP_CANONICAL = str.maketrans({**dict.fromkeys(string.punctuation), "_": " "})
+
+# transformers warns about SigLIP's own config, for token ids that the model never uses.
+logging.getLogger("transformers.configuration_utils").addFilter(lambda record: "_token_id must" not in str(record.msg))
 
 
 def load(name: str) -> Checkpoint:

@@ -42,7 +42,7 @@ class Preprocess:
 
     def normalise(self, pixels: Tensor) -> Tensor:
         """Values from 0 to 255, [B, side, side, 3], to the tower's input."""
-        mean, std = torch.tensor([self.mean, self.std], device=pixels.device)
+        mean, std = torch.tensor([self.mean, self.std]).to(pixels.device, non_blocking=True)
         return (pixels / 255 - mean) / std
 
     def _layout(self, width: int, height: int) -> tuple[tuple[int, int], tuple[int, int]]:

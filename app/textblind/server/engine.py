@@ -148,7 +148,8 @@ class Engine:
             return _or_exit(lambda: self.classifier.look([prepared for prepared, _ in batch]))
 
     def _compile(self) -> None:
-        self.compiled = compile_blocks(self.classifier.backbone)
+        self.compiled = compile_blocks(backbone := self.classifier.backbone)
+        self.classifier.use_graphs = backbone.runtime.device.type == "cuda"  # only now, to record the compiled blocks
 
 
 @asynccontextmanager

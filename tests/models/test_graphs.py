@@ -1,0 +1,48 @@
+"""What surrounds a CUDA graph, on any machine. benchmarks/gpu.py checks the graphs themselves."""
+
+import pytest
+import torch
+
+from textblind import Classifier, Settings
+from textblind.models import graphs
+
+
+def rerunning(work, batch):
+    """Like a graph, it reads one buffer and overwrites the same results each time."""
+    results = work(batch)
+    return graphs.Recording(batch, results, lambda: [a.copy_(b) for a, b in zip(results, work(batch), strict=True)])
+
+
+def stale(work, batch):
+    return graphs.Recording(batch, work(batch), lambda: None)
+
+
+def refusing(work, batch):
+    raise RuntimeError("operation not permitted when stream is capturing")
+
+
+@pytest.mark.parametrize("record", [rerunning, stale, refusing])
+def test_every_batch_size_gets_its_own_results_even_if_recording_fails(monkeypatch, record):
+    monkeypatch.setattr(graphs, "record", record)
+    doubled = graphs.Graphs(lambda rows: [2 * rows])
+    batches = [torch.arange(1.0, size + 1) * size for size in (3, 4, 1, 7, 3, 5)]
+
+    results = [doubled(batch) for batch in batches]
+
+    assert [result.tolist() for [result] in results] == [(2 * batch).tolist() for batch in batches]
+    assert doubled.failed == (record is not rerunning)
+
+
+def test_a_classifier_replays_the_active_circuit_and_defense_only(monkeypatch, small, goose_cat):
+    recorded = []
+    monkeypatch.setattr(graphs, "record", lambda work, batch: recorded.append(len(batch)) or rerunning(work, batch))
+    plain, fast = (Classifier(settings=Settings(**small)) for _ in range(2))
+    fast.use_graphs = True
+    other = plain.shield.circuit.model_copy(update={"residue": None, "alpha": 0.5})
+
+    for circuit in plain.shield.circuit, other:
+        plain.shield, fast.shield = plain.shield_for(circuit), fast.shield_for(circuit)
+        for defense in "redirect", "ablate", "redirect":
+            expected = plain.classify(goose_cat, ["cat", "mug"], defense=defense)
+            assert fast.classify(goose_cat, ["cat", "mug"], defense=defense) == expected
+    assert recorded == [1, 1]
