@@ -1,5 +1,6 @@
 """What the benchmarks share: the test data, the machine's description, and tables."""
 
+import io
 import os
 import sys
 import time
@@ -9,6 +10,8 @@ from pathlib import Path
 from statistics import median
 from typing import TYPE_CHECKING, NamedTuple
 
+from PIL import Image
+
 if TYPE_CHECKING:
     from textblind.evaluation.tally import Score
 
@@ -17,6 +20,13 @@ def data() -> Path:
     if not (folder := os.environ.get("TEXTBLIND_TEST_DATA")):
         sys.exit("Set TEXTBLIND_TEST_DATA to the folder of public test data; docs/evaluation.md describes it.")
     return Path(folder)
+
+
+def as_jpeg(photo: Image.Image, size: tuple[int, int]) -> bytes:
+    """With a sensor's noise, without which an enlarged photo would decode far faster than a camera's."""
+    image, file = photo.convert("RGB").resize(size), io.BytesIO()
+    Image.blend(image, Image.effect_noise(size, 64).convert("RGB"), 0.05).save(file, "JPEG", quality=90)
+    return file.getvalue()
 
 
 def cpu() -> str:

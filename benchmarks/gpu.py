@@ -4,9 +4,13 @@
 """
 
 import argparse
+import base64
 import copy
+import json
 import sys
+import tempfile
 import time
+from pathlib import Path
 from statistics import median
 
 import numpy as np
@@ -14,18 +18,23 @@ import open_clip
 import torch
 from torch.nn import functional as F
 
-from common import print_table
+import servers
+from common import as_jpeg, interleaved, print_table, seconds, spread
+from load import drive
 from textblind import Settings, process
 from textblind.defense.shield import Shield
 from textblind.mining.miner import DEFENSES, Miner
 from textblind.mining.recipe import Recipe
 from textblind.mining.scenes import scene
 from textblind.models import from_open_clip
-from textblind.models.backbone import Backbone
+from textblind.models.backbone import OPEN_CLIP_CONFIG, Backbone
 from textblind.models.compiler import compile_blocks
+from textblind.models.graphs import Graphs, Work
 from textblind.models.runtime import Runtime
 
 WORDS = ["cat", "goose", "apple", "chair", "laptop", "mug", "pen", "towel"]
+PHOTO_SIZE = (512, 384)
+QUICK = Recipe(samples=8, check_samples=8, vocabulary=WORDS, prune=False)
 
 
 def random_backbone(model: torch.nn.Module, name: str, **settings: str) -> Backbone:
@@ -35,38 +44,37 @@ def random_backbone(model: torch.nn.Module, name: str, **settings: str) -> Backb
     return Backbone(name, checkpoint, Runtime.choose(Settings(**settings)))
 
 
-def random_model(name: str, layers: int) -> torch.nn.Module:
+def random_model(name: str, layers: int) -> tuple[torch.nn.Module, dict]:
     config = open_clip.get_model_config(name)
     vision = config["vision_cfg"]
     vision |= {"timm_model_kwargs": {"depth": layers}} if "timm_model_name" in vision else {"layers": layers}
-    text = config["text_cfg"] | {"vocab_size": 49408, "layers": 2}  # open_clip's own tokenizer needs no download
+    config["text_cfg"] |= {"vocab_size": 49408, "layers": 2}  # open_clip's own tokenizer needs no download
     torch.manual_seed(0)
-    return open_clip.create_model(name, vision_cfg=vision, text_cfg=text).eval()
+    return open_clip.create_model(name, vision_cfg=vision, text_cfg=config["text_cfg"]).eval(), config
 
 
-def rate(shield: Shield, images: list, defense: str) -> float:
+def rate(backbone: Backbone, work: Work, images: list) -> float:
     """Images a second, from 8-bit pixels on the host to embeddings on the host."""
-    seconds = []
-    for _ in range(7):
-        started = time.perf_counter()
-        shield(shield.backbone.inputs(images), [defense] * len(images)).embeddings.cpu()
-        seconds.append(time.perf_counter() - started)
-    return len(images) / median(seconds)
+    return len(images) / median(seconds(lambda: work(backbone.inputs(images))[0].cpu()) for _ in range(7))
 
 
 @torch.no_grad()
 def check(name: str, device: str, layers: int) -> bool:
-    model = random_model(name, layers)
+    model, _ = random_model(name, layers)
     fast, exact = (
         random_backbone(model, name, device=device),
         random_backbone(model, name, device="cpu", precision="fp32"),
     )
     size, rng = fast.runtime.batch_size, np.random.default_rng(0)
     images = [scene(fast.preprocess.side, rng) for _ in range(max(size, 4))]
-    started = time.perf_counter()
-    circuit = Miner(fast, Recipe(samples=20 * size, check_samples=8, vocabulary=WORDS, prune=False)).run()
-    rows = [[f"Mining {20 * size} scenes, s", f"{time.perf_counter() - started:.1f}"]]
+    photos, started = [as_jpeg(image, PHOTO_SIZE) for image in images * 3], time.perf_counter()
+    circuit = Miner(fast, QUICK.model_copy(update={"samples": 20 * size}), photos).run()
+    rows = [[f"Mining {20 * size} photos, s (target: 1,280 in 3.7)", f"{time.perf_counter() - started:.1f}"]]
     shield, mixed = Shield(fast, circuit), ["none", *DEFENSES]
+
+    def defended(defense: str) -> Work:
+        return lambda pixels: shield(pixels, [defense] * len(pixels))
+
     expected = Shield(exact, circuit)(exact.inputs(images[:4]), mixed).embeddings
     source = model.encode_image(exact.inputs(images[:4]).permute(0, 3, 1, 2))
 
@@ -82,11 +90,46 @@ def check(name: str, device: str, layers: int) -> bool:
             passed &= cosine >= 0.999
             rows.append([f"{mode}: least cosine to {title}", f"{cosine:.5f}"])
         for batch, defense in (1, "redirect"), (size, "redirect"), (size, "reweight"):
-            rows.append(
-                [f"{mode}: images a second, {defense}, batch {batch}", f"{rate(shield, images[:batch], defense):.0f}"]
-            )
+            speed = rate(fast, defended(defense), images[:batch])
+            rows.append([f"{mode}: images a second, {defense}, batch {batch}", f"{speed:.0f}"])
+    if fast.runtime.device.type == "cuda":
+        graphs = Graphs(defended("redirect"))
+        for batch in 1, 3, size:
+            rows.append([f"graphs: images a second, batch {batch}", f"{rate(fast, graphs, images[:batch]):.0f}"])
+        passed &= not graphs.failed
     print_table([f"{name}, {fast.runtime.precision}", "ok" if passed else "FAILED"], rows)
     return passed
+
+
+def serve(device: str, layers: int, requests: int) -> None:
+    """Through HTTP, against a plain FastAPI server around the same model."""
+    model, config = random_model("ViT-B-16", layers)
+    photo = base64.b64encode(as_jpeg(scene(224, np.random.default_rng(0)), PHOTO_SIZE)).decode()
+    question, port = {"labels": WORDS, "defense": "redirect"}, servers.free_port()
+    one, many = (json.dumps(question | images).encode() for images in ({"image": photo}, {"images": 16 * [photo]}))
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, OPEN_CLIP_CONFIG).write_text(json.dumps({"model_cfg": config}))
+        torch.save(model.state_dict(), Path(folder, "open_clip_pytorch_model.bin"))
+        Miner(Backbone.load(Settings(model=folder, device=device)), QUICK).run().save(
+            circuit := Path(folder, "circuit")
+        )
+        command = [sys.executable, Path(__file__).with_name("plain_server.py"), folder, device, port]
+        with (
+            servers.textblind(model=folder, device=device, circuit=circuit, allow_failed_circuit=True) as ours,
+            servers.running(command, port, "/docs") as plain,
+        ):
+            servers.wait_until_compiled(ours)
+            rates = interleaved(
+                3,
+                lambda: drive(f"{plain.url}/classify", requests // 4 * [one], clients=16).rate,
+                lambda: drive(f"{ours.url}/classify", requests * [one], clients=128).rate,
+                lambda: 16 * drive(f"{ours.url}/classify/batch", requests // 16 * [many], clients=8).rate,
+            )
+    names = "Plain FastAPI", "/classify", "/classify/batch, 16 a request"
+    print_table(
+        ["ViT-B-16 through HTTP", "Images a second (target: 5,000)", "Against plain (target: 3)"],
+        ([name, spread(each, 0), spread(np.divide(each, rates[0]))] for name, each in zip(names, rates, strict=True)),
+    )
 
 
 def main() -> None:
@@ -98,6 +141,7 @@ def main() -> None:
     device = Runtime.choose(Settings(device=options.device)).device
     print(torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU", "\n")
     results = [check(name, options.device, options.layers) for name in ("ViT-B-16", "ViT-B-16-SigLIP")]
+    serve(options.device, options.layers, requests=4_000 if device.type == "cuda" else 128)
     sys.exit(not all(results))
 
 

@@ -5,7 +5,6 @@ Infinity only embeds the image. textblind also defends it and scores the labels.
 
 import argparse
 import base64
-import io
 import json
 import re
 import sys
@@ -23,7 +22,7 @@ from PIL import Image
 
 import peers
 import servers
-from common import cpu, data, interleaved, print_table, seconds, spread
+from common import as_jpeg, cpu, data, interleaved, print_table, seconds, spread
 from load import drive
 from textblind import Classifier, Settings, process
 from textblind.models.compiler import compile_blocks
@@ -112,7 +111,7 @@ class Race:
             yield Row("Peak memory in MB, against Infinity", [peak(our_server)], [peak(their_server)], at_most=1)
 
     def sizes(self) -> Iterator[Row]:
-        photos = self.photos(12)
+        photos = [Image.open(file) for file in self.files[::90]]
         large, small = ([as_jpeg(photo, size) for photo in photos] for size in ((4000, 3000), (512, 384)))
         with self.serving() as server:
             few, many = (Api.textblind(server, labels=labels, top_k=5) for labels in (THOUSAND[:2], THOUSAND))
@@ -162,13 +161,6 @@ class Race:
             warm=False,
         )
         yield Row("Seconds from start to first answer, against Infinity", *times, at_most=1)
-
-
-def as_jpeg(photo: bytes, size: tuple[int, int]) -> bytes:
-    """With a sensor's noise, without which an enlarged photo would decode far faster than a camera's."""
-    image, file = Image.open(io.BytesIO(photo)).convert("RGB").resize(size), io.BytesIO()
-    Image.blend(image, Image.effect_noise(size, 64).convert("RGB"), 0.05).save(file, "JPEG", quality=90)
-    return file.getvalue()
 
 
 def peak(server: servers.Server) -> float:

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from functools import lru_cache
 from itertools import groupby
@@ -13,6 +14,7 @@ import torch
 from PIL import Image
 
 from textblind.answers import Sighting, answer, embeddings
+from textblind.budget import Budget
 from textblind.defense import policy, shelf
 from textblind.defense.circuit import Circuit
 from textblind.defense.pixel_check import reencoded
@@ -25,6 +27,7 @@ from textblind.labels import LabelSet
 from textblind.mining.progress import Report
 from textblind.models.backbone import Backbone
 from textblind.models.graphs import Graphs
+from textblind.models.runtime import cores
 from textblind.schemas import Classification, Defense, DefenseChoice, Question
 from textblind.settings import Settings
 
@@ -140,15 +143,25 @@ class Classifier:
     def _see(self, images: Iterable[ImageSource], plan: Plan) -> Iterator[Sighting | TextblindError]:
         if isinstance(images, str | bytes):
             raise InvalidInput("The images are one path or one file's bytes. Give a list of them.")
-        for batch in batched((self._try_prepare(image, plan) for image in images), self.batch_size):
+        for batch in self._prepared_batches(images, plan):
             sightings = iter(self.look([item for item in batch if isinstance(item, Prepared)]))
             yield from (next(sightings) if isinstance(item, Prepared) else item for item in batch)
 
-    def _try_prepare(self, image: ImageSource, plan: Plan) -> Prepared | TextblindError:
-        try:
-            return self.prepare(image, plan)
-        except TextblindError as error:
-            return error
+    def _prepared_batches(self, images: Iterable[ImageSource], plan: Plan) -> Iterator[list[Prepared | TextblindError]]:
+        pixels = Budget(self.settings.max_pixels_in_flight, "pixels being decoded")
+
+        def prepare(image: ImageSource) -> Prepared | TextblindError:
+            try:
+                return self.prepare(image, plan, pixels.wait_for)
+            except TextblindError as error:
+                return error
+
+        # A PIL image is not for two threads, and a generator may reuse what it yields.
+        if not isinstance(images, list) or len(images) < 2 or any(isinstance(each, Image.Image) for each in images):
+            yield from batched(map(prepare, images), self.batch_size)
+            return
+        with ThreadPoolExecutor(cores(), "decode") as decoders:
+            yield from (list(decoders.map(prepare, batch)) for batch in batched(images, self.batch_size))
 
     def _look_or_split(self, batch: list[Prepared]) -> list[Sighting | TextblindError]:
         try:

@@ -6,8 +6,8 @@ import torch
 
 from inputs.pictures import picture, png
 from server.harness import PATIENCE, assert_same_answer, json_body, refusal, reply, until
+from textblind.budget import Budget
 from textblind.server.batcher import Batcher
-from textblind.server.budget import Budget
 
 
 def new_labels(count):

@@ -12,9 +12,9 @@ from starlette.datastructures import UploadFile
 from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import Request
 
+from textblind.budget import Budget
 from textblind.errors import InvalidInput, StalledUpload, TooLarge, quoted
 from textblind.schemas import Input
-from textblind.server.budget import Budget
 from textblind.settings import MB, Settings
 
 Model = TypeVar("Model", bound=Input)

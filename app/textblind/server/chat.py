@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 from fastapi import APIRouter, Request, Response
 
+from textblind.budget import Budget
 from textblind.errors import NotFound, StillLoading, quoted
 from textblind.server import bodies, openapi
-from textblind.server.budget import Budget
 from textblind.server.chat_schemas import ChatRequest, Choice, Completion, ModelCard, ModelList, Reply
 from textblind.server.chat_stream import EventStream
 from textblind.server.coordinator import Coordinator

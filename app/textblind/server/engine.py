@@ -13,6 +13,7 @@ from typing import TypeVar
 import torch
 
 from textblind.answers import Sighting, answer, embeddings
+from textblind.budget import Budget
 from textblind.classifier import Classifier, Plan, Prepared
 from textblind.embedder import Vectors
 from textblind.errors import StillLoading, TextblindError
@@ -21,7 +22,6 @@ from textblind.models.compiler import compile_blocks
 from textblind.models.runtime import cores
 from textblind.schemas import Classification, Question
 from textblind.server.batcher import Batcher
-from textblind.server.budget import Budget
 from textblind.server.metrics import Metrics
 from textblind.server.uploads import Upload, image_bytes
 from textblind.settings import Settings
