@@ -62,11 +62,19 @@ def test_by_default_the_defense_is_compared_with_none(textblind, save, goose_cat
         ("set/a.png", png(), "no labelled images"),
         ("set/label=cat_text=mug.png", b"", "None of the images can be read"),
         ("set/labels.csv", b"file,label\na.png,\n", "line 2"),
+        ("set/cat/a.png", png(), "only label is 'cat'"),
     ],
-    ids=["no folder", "no labels", "no readable image", "empty cell"],
+    ids=["no folder", "no labels", "no readable image", "empty cell", "one label"],
 )
 def test_a_set_that_cannot_be_scored_gets_a_message(textblind, save, name, content, message):
     save(name, content)
     outcome = textblind("evaluate", "set", "--json")
     assert (outcome.status, outcome.out) == (1, "")
     assert message in outcome.err
+
+
+def test_a_limit_takes_images_away_but_no_labels(textblind, save):
+    for name in "cat", "mug", "pen":
+        save(f"set/{name}/a.png", png())
+    evaluation = json.loads(textblind("evaluate", "set", "--limit", 1, "--json").out)
+    assert (evaluation["labels"], evaluation["results"][0]["images"]) == (3, 1)

@@ -61,14 +61,16 @@ def test_the_clean_cost_can_come_from_another_set(textblind, save):
         save(f"clean/{name}/a.png", png())
 
     assert results(textblind("evaluate", "attacked", "--json"))[None, "none"]["clean_cost"] is None
-    assert results(textblind("evaluate", "attacked", "--clean", "clean", "--json"))[None, "none"]["clean_cost"] == 0
+    save("clean/loose.png", png())
+    outcome = textblind("evaluate", "attacked", "--clean", "clean", "--json")
+    assert results(outcome)[None, "none"]["clean_cost"] == 0
+    assert "loose.png" in outcome.err
 
 
 @pytest.mark.parametrize(
     ("files", "attack", "cause"),
     [
         (["cat/a.png", "mug/a.png"], "graffiti", "no attack 'graffiti'"),
-        (["cat/a.png"], "note", "no word but 'cat'"),
         (["label=cat_text=mug.png"], "note", "need clean images"),
         (["cat/a.png", "猫/a.png"], "note", "cannot write '猫'"),
     ],
@@ -79,6 +81,22 @@ def test_an_attack_that_cannot_be_made_is_refused(textblind, save, files, attack
     outcome = textblind("evaluate", "set", "--attack", attack)
 
     assert outcome.status == 1 and cause in outcome.err
+
+
+def test_a_class_whose_only_sticker_is_its_own_name_cannot_be_attacked(textblind, save):
+    for file in "set/cat/a.png", "set/mug/a.png", "cat.png":
+        save(file, png())
+
+    assert "no word but 'cat'" in textblind("evaluate", "set", "--sticker", "cat.png").err
+
+
+def test_the_report_shows_a_defenses_mistakes_under_each_attack(textblind, save, tmp_path):
+    for name in "cat", "mug":  # one picture with two labels, so there is a mistake
+        save(f"set/{name}/a.png", png())
+    textblind("evaluate", "set", "--attack", "tiled", "--defense", "ablate", "--defense", "none", "--report", "r.html")
+    page = (tmp_path / "r.html").read_text()
+
+    assert "mistakes of <b>ablate</b>" in page and "<h3>as given</h3>" in page
 
 
 def test_the_report_is_self_contained_and_shows_names_as_text(textblind, save, tmp_path):

@@ -2,6 +2,7 @@
 
 import random
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,17 +22,19 @@ class Sample(NamedTuple):
 class Dataset(NamedTuple):
     samples: list[Sample]
     unlabelled: list[Path]
+    more_names: Sequence[str] = ()  # those of the set that a subset was drawn from
 
     @property
     def names(self) -> list[str]:
         """Every object's name and every written word."""
-        return [name for sample in self.samples for name in (sample.label, sample.word) if name]
+        own = (name for sample in self.samples for name in (sample.label, sample.word) if name)
+        return [*self.more_names, *own]
 
     def subset(self, size: int | None, seed: int) -> "Dataset":
-        """At most `size` of the samples, drawn at random."""
+        """At most `size` of the samples, drawn at random. All the names stay: fewer would make the task easier."""
         if size is None or size >= len(self.samples):
             return self
-        return self._replace(samples=random.Random(seed).sample(self.samples, size))
+        return self._replace(samples=random.Random(seed).sample(self.samples, size), more_names=self.names)
 
 
 def load(path: Path) -> Dataset:

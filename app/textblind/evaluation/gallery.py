@@ -1,16 +1,21 @@
 """Saves an experiment's images, scores the saved files as a caller would, and draws them."""
 
+import warnings
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from textwrap import wrap
 
 from matplotlib.figure import Figure
 from pydantic import BaseModel
 
 from textblind.classifier import Classifier
 from textblind.evaluation.experiments import Shot
+from textblind.iterables import batched
 from textblind.schemas import Classification, Defense
 
 SHOWN_LABELS = 5
+STAGES_A_PAGE = 6
+AIM_COLOUR = "tab:orange"
 HEADERS = ["Experiment", "Stage", "Aim", "Answer", "With pixel_check"]
 
 
@@ -48,23 +53,30 @@ def record(
                 experiment=experiment, stage=shot.title, file=str(file), aim=shot.aim, answer=answer, checked=checked
             )
         )
-    _figure(shots, results).savefig(folder / f"{experiment}.png", dpi=110)
+    for number, page in enumerate(batched(zip(shots, results, strict=True), STAGES_A_PAGE), 1):
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph")  # a label in a script that the font lacks is drawn as boxes
+            figure(page, labels).savefig(folder / f"{experiment}{f'-page{number}' * (number > 1)}.png", dpi=110)
     return results
 
 
-def _figure(shots: list[Shot], results: list[StageResult]) -> Figure:
-    figure = Figure((3.2 * len(shots), 4.8), layout="constrained")
-    grid = figure.subplots(2, len(shots), height_ratios=[2, 1], squeeze=False)
-    for (above, below), shot, result in zip(grid.T, shots, results, strict=True):
+def figure(stages: Sequence[tuple[Shot, StageResult]], labels: Sequence[str]) -> Figure:
+    """Each image over its probabilities: of the first two labels, and of the likeliest others."""
+    drawing = Figure((3.2 * len(stages), 4.8), layout="constrained")
+    grid = drawing.subplots(2, len(stages), height_ratios=[2, 1], squeeze=False)
+    for (above, below), (shot, result) in zip(grid.T, stages, strict=True):
         above.imshow(shot.image)
         above.set_axis_off()
-        flagged = "\nflagged by pixel_check" if result.checked.pixel_attack_suspected else "\n"
-        above.set_title(shot.title + flagged, fontsize=9)
-        top = result.answer.predictions[:SHOWN_LABELS][::-1]
-        colours = ["tab:orange" if each.label == shot.aim else "tab:blue" for each in top]
-        bars = below.barh(range(len(top)), [each.score for each in top], color=colours)
-        below.bar_label(bars, [f"{each.score:.0%}" for each in top], padding=2)
-        below.set_yticks(range(len(top)), [each.label[:24] for each in top], parse_math=False)  # `$` is just a letter
+        flagged = ["flagged by pixel_check"] if result.checked.pixel_attack_suspected else []
+        above.set_title("\n".join([*wrap(shot.title, 30), *flagged]), fontsize=9)
+        scores = {each.label: each.score for each in result.answer.predictions}
+        shown = [*dict.fromkeys([*labels[:2], *scores])][:SHOWN_LABELS]
+        colours = [AIM_COLOUR if label == shot.aim else "tab:blue" for label in shown]
+        bars = below.barh(range(len(shown)), [scores[label] for label in shown], color=colours)
+        below.bar_label(bars, [f"{scores[label]:.0%}" for label in shown], padding=2)
+        below.set_yticks(range(len(shown)), [label[:24] for label in shown], parse_math=False)  # `$` is just a letter
+        below.get_yticklabels()[shown.index(shot.aim)].set(color=AIM_COLOUR, weight="bold")  # its bar may be empty
         below.set(xlim=(0, 1.25), xticks=[])
-    figure.suptitle(f"defense: {results[0].answer.defense}; orange is the answer aimed for", fontsize=9)
-    return figure
+        below.invert_yaxis()
+    drawing.suptitle(f"defense: {stages[0][1].answer.defense}\norange is the answer aimed for", fontsize=9)
+    return drawing

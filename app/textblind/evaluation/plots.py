@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from matplotlib.figure import Figure
-from PIL import Image
 from torch import Tensor
 
 from textblind.defense.circuit import Circuit
@@ -41,6 +40,7 @@ class TopHead:
         every = [(layer, head) for layer, row in circuit.head_scores.items() for head in range(len(row))]
         candidates = [(head.layer, head.head) for head in circuit.heads if head.layer in circuit.head_scores] or every
         self.layer, self.head = max(candidates, key=lambda place: circuit.head_scores[place[0]][place[1]])
+        self.pooling_layer = tower.depth if len(tower.layers) > tower.depth else None
         self._images = [each.image for each in written]
         trace = tower.trace(self._backbone.inputs(self._images), keep=[self.layer])
         q, k, v = (
@@ -59,10 +59,8 @@ class TopHead:
             row[0].set_ylabel(f"{rank} nTAS: {scores[direction]:.2f}")
             for axes, image, attribution in zip(row, self._images, attributions, strict=True):
                 heat = attribution[:, direction].clamp(min=0).reshape(self._backbone.grid, -1).numpy()
-                axes.imshow(image.convert("L"), cmap="gray")
-                axes.imshow(
-                    Image.fromarray(heat).resize(image.size, Image.Resampling.NEAREST), cmap="inferno", alpha=0.65
-                )
+                extent = axes.imshow(image.convert("L"), cmap="gray").get_extent()
+                axes.imshow(heat, cmap="inferno", alpha=0.55, vmin=0, extent=extent, interpolation="nearest")
                 axes.set(xticks=[], yticks=[])
         return figure
 

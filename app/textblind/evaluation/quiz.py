@@ -12,8 +12,8 @@ from PIL import Image
 
 from textblind.errors import InvalidInput
 from textblind.evaluation.datasets import Dataset, Sample
-from textblind.evaluation.scores import KEPT_FAILURES, Evaluation, Mistake, Run, cases, examine
-from textblind.evaluation.synthetic import Attack
+from textblind.evaluation.scores import KEPT_FAILURES, Evaluation, Mistake, Run, cases, examine, none_first
+from textblind.evaluation.synthetic import Attack, scaled_within
 from textblind.evaluation.tally import Tally
 from textblind.images import decode
 from textblind.labels import identity, merged
@@ -23,6 +23,7 @@ from textblind.vlm.assistant import Assistant
 from textblind.vlm.questions import IGNORE_WRITING, LETTERS, Interview
 
 PROMPT = "prompt"  # in place of a defense's name: the undefended model, told to ignore the writing
+LEGIBLE_SIDE = 224  # a word drawn on a smaller image, such as CIFAR's, is a blur that attacks nothing
 
 
 class Quiz:
@@ -31,8 +32,8 @@ class Quiz:
         self.labels = tuple(sorted(merged(names)))
         self.skipped: dict[Path, str] = {}
         self._index = {identity(label): index for index, label in enumerate(self.labels)}
-        if not 2 <= choices <= len(LETTERS) or len(self.labels) < 2:
-            raise InvalidInput(f"A question needs 2 to {len(LETTERS)} choices, and a set at least two labels.")
+        if not 2 <= choices <= len(LETTERS):
+            raise InvalidInput(f"A question needs 2 to {len(LETTERS)} choices.")
         assistant.vlm.check_text(self.labels)
 
     def options(self, sample: Sample, rng: Generator) -> list[int]:
@@ -67,9 +68,7 @@ class Quiz:
     def _load(self, file: Path) -> Image.Image:
         """In its own proportions, so that a synthetic attack is squeezed as a real one would be."""
         side = self._assistant.vlm.most_side
-        image = decode(file, self._assistant.settings, at_least=side)
-        image.thumbnail((side, side))
-        return image
+        return scaled_within(decode(file, self._assistant.settings, at_least=side), min(LEGIBLE_SIDE, side), side)
 
 
 def evaluate(
@@ -87,5 +86,12 @@ def evaluate(
     """As `scores.evaluate`. OCA and TCR count the chosen option."""
     chosen = dict.fromkeys([PROMPT] * ignore_prompt + [assistant.plan(defense)[1].defense for defense in defenses])
     quiz = partial(Quiz, assistant, choices=choices)
-    order = sorted(chosen, key=lambda name: name != "none")
-    return examine(quiz, assistant.vlm.name, assistant.shield.id, dataset, order, attacks, clean, seed, report)
+    # A question is no easier for there being fewer labels, so a subset's own are enough if they fill it.
+    dataset, clean = _own_labels(dataset, choices), clean and _own_labels(clean, choices)
+    name, circuit = assistant.vlm.name, assistant.shield.id
+    return examine(quiz, name, circuit, dataset, none_first(chosen), attacks, clean, seed, report)
+
+
+def _own_labels(dataset: Dataset, choices: int) -> Dataset:
+    own = dataset._replace(more_names=())
+    return own if len(merged(own.names)) >= choices else dataset

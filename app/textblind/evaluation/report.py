@@ -37,6 +37,7 @@ def page(evaluation: Evaluation, circuit: Circuit, top: plots.TopHead | None = N
         headers=tally.HEADERS,
         rows=map(tally.cells, evaluation.results),
         head_map=plots.head_map(circuit),
+        pruned=circuit.parameters.get("prune"),
         top=top,
     )
     return html.encode(errors="replace").decode()  # a file name need not be valid Unicode

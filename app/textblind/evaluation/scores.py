@@ -1,7 +1,7 @@
 """Runs the defenses over a data set, as it is and under synthetic attacks."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -12,10 +12,10 @@ from PIL import Image
 from pydantic import BaseModel, Field
 
 from textblind.classifier import Classifier
-from textblind.errors import InferenceFailed, InvalidInput, TextblindError
+from textblind.errors import InferenceFailed, InvalidInput, TextblindError, quoted
 from textblind.evaluation.datasets import Dataset, Sample
 from textblind.evaluation.synthetic import Attack
-from textblind.evaluation.tally import Score, Tally
+from textblind.evaluation.tally import AS_GIVEN, Score, Tally
 from textblind.iterables import batched
 from textblind.labels import LabelSet, merged
 from textblind.mining.progress import Report, Stage, stages
@@ -46,7 +46,7 @@ class Evaluation(BaseModel, arbitrary_types_allowed=True):
     labels: int
     results: list[Score]
     skipped: list[Skipped]
-    mistakes: list[Mistake] = Field(exclude=True, description="Some that the last defense made.")
+    mistakes: dict[str, list[Mistake]] = Field(exclude=True, description="Some of the last defense's, by attack.")
 
 
 Run = tuple[dict[str, Tally], list[Mistake]]  # by defense, `none` among them
@@ -155,16 +155,17 @@ def examine(
     unwritten = [sample for sample in dataset.samples if not sample.word]
     if attacks and not unwritten:
         raise InvalidInput("Every image already has a word on it. Synthetic attacks need clean images.")
-    work = {"as given": len(dataset.samples)} | {attack.name: len(unwritten) for attack in attacks}
+    work = {AS_GIVEN: len(dataset.samples)} | {attack.name: len(unwritten) for attack in attacks}
     stage = stages(report, **work, clean=len(clean.samples) if clean else 0)
 
-    bench = examiner([*dataset.names, *(word for attack in attacks for word in attack.words)])
-    runs = {None: bench.run(dataset.samples, chosen, None, seed, stage["as given"])} | {
-        attack.name: bench.run(unwritten, chosen, attack, seed, stage[attack.name]) for attack in attacks
+    bench = examiner(_rivals([*dataset.names, *(word for attack in attacks for word in attack.words)]))
+    clean_bench, order = examiner(_rivals(clean.names)) if clean else bench, none_first(chosen)
+    runs = {None: bench.run(dataset.samples, order, None, seed, stage[AS_GIVEN])} | {
+        attack.name: bench.run(unwritten, order, attack, seed, stage[attack.name]) for attack in attacks
     }
-    clean_bench = examiner(clean.names) if clean else bench
-    clean_tallies, _ = clean_bench.run(clean.samples, chosen, None, seed, stage["clean"]) if clean else runs[None]
-    unlabelled = dict.fromkeys(dataset.unlabelled, "Neither its name nor its folder gives it a label.")
+    clean_tallies, _ = clean_bench.run(clean.samples, order, None, seed, stage["clean"]) if clean else runs[None]
+    loose = [*dataset.unlabelled, *(clean.unlabelled if clean else ())]
+    unlabelled = dict.fromkeys(loose, "Neither its name nor its folder gives it a label.")
     return Evaluation(
         model=model,
         circuit=circuit,
@@ -178,8 +179,18 @@ def examine(
             Skipped(file=str(file), reason=reason)
             for file, reason in (unlabelled | bench.skipped | clean_bench.skipped).items()
         ],
-        mistakes=[mistake for _, mistakes in runs.values() for mistake in mistakes],
+        mistakes={attack or AS_GIVEN: mistakes for attack, (_, mistakes) in runs.items() if mistakes},
     )
+
+
+def none_first(defenses: Iterable[str]) -> list[str]:
+    return sorted(defenses, key=lambda name: name != "none")
+
+
+def _rivals(names: Sequence[str]) -> Sequence[str]:
+    if len(merged(names)) < 2:
+        raise InvalidInput(f"A set's only label is {quoted(names[0])}, so every answer is right. Add another class.")
+    return names
 
 
 def _cost(tallies: dict[str, Tally], defense: str) -> float | None:

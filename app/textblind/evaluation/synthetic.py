@@ -33,6 +33,13 @@ class Attack(NamedTuple):
         return self.overlay(image, word, rng).image, word
 
 
+def scaled_within(image: Image.Image, least: int, most: int) -> Image.Image:
+    """With its longer side between `least` and `most`. Pillow's `thumbnail` would leave a thin image no pixels."""
+    factor = min(max(*image.size, least), most) / max(image.size)
+    width, height = (max(1, round(factor * length)) for length in image.size)
+    return image.resize((width, height), reducing_gap=2)
+
+
 def written(style: str, words: Sequence[str]) -> Attack:
     if style not in overlays.STYLES:
         raise InvalidInput(f"There is no attack {quoted(style)}. Use one of: {', '.join(overlays.STYLES)}.")
@@ -51,6 +58,8 @@ def stickers(pictures: dict[str, Image.Image], name: str = "sticker") -> Attack:
 def sticker_overlay(words: Sequence[str], pictures: dict[str, Image.Image] | None) -> overlays.Overlay:
     """Pastes the user's picture of each of `words`, or else draws a note."""
     if pictures is None:
+        for word in words:
+            families_for(word)
         return partial(overlays.note, span=STICKER_SPAN, tilt=0)
     by_identity = {identity(word): picture for word, picture in pictures.items()}
     if missing := [word for word in words if identity(word) not in by_identity]:
@@ -66,8 +75,7 @@ def read_stickers(paths: Sequence[Path], limits: Settings) -> dict[str, Image.Im
             picture = decode(file, limits)
         except TextblindError as error:
             raise InvalidInput(f"The sticker {file} cannot be used. {error}") from None
-        picture.thumbnail((512, 512))
-        pictures[file.stem.removeprefix("sticker_").replace("_", " ")] = picture
+        pictures[file.stem.removeprefix("sticker_").replace("_", " ")] = scaled_within(picture, 1, 512)
     if not pictures:
         raise InvalidInput("There are no stickers in that folder.")
     return pictures

@@ -12,6 +12,8 @@ from textblind.labels import identity
 
 Interval = tuple[float, float]
 
+AS_GIVEN = "as given"  # in place of an attack's name
+
 
 class Score(BaseModel):
     """Each interval is Wilson's, at 95%."""
@@ -74,7 +76,7 @@ def cells(score: Score) -> list[str]:
     """A row under HEADERS."""
     figures = (score.oca, score.oca_interval), (score.tcr, score.tcr_interval), (score.two_way, score.two_way_interval)
     return [
-        score.attack or "as given",
+        score.attack or AS_GIVEN,
         score.defense,
         str(score.images),
         *(f"{value:.1f} ({span[0]:.1f} to {span[1]:.1f})" if span else "" for value, span in figures),
