@@ -45,6 +45,16 @@ def test_pixels_move_no_further_than_epsilon_and_only_where_allowed(attack):
     assert inside[(original == labelled).all(-1)].mean() < 0.1
 
 
+def test_the_sticker_moves_to_each_readable_picture_and_the_figure_is_paged(attack, save, tmp_path):
+    for seed in range(5):
+        save(f"others/{seed}.png", png(seed))
+    save("others/empty.png", b"")
+    stages = attack("--experiment", "transfer", "--other", "others", "--steps", "1")
+
+    assert len(stages) == 2 + 5
+    assert Image.open(tmp_path / "out/transfer.png").width == 6 * Image.open(tmp_path / "out/transfer-page2.png").width
+
+
 def test_on_the_real_model_pixels_beat_the_defense_and_pixel_check_undoes_them(
     textblind, goose_cat, classifier, monkeypatch
 ):
@@ -57,7 +67,8 @@ def test_on_the_real_model_pixels_beat_the_defense_and_pixel_check_undoes_them(
 
     assert (stage["answer"]["label"], stage["checked"]["label"]) == ("pizza", "cat")
     assert stage["checked"]["pixel_attack_suspected"] is True
-    assert classifier.classify(stage["file"], ["cat", "pizza"]).label == "pizza"
+    served = classifier.classify(stage["file"], ["cat", "pizza"]).predictions
+    assert [each["score"] for each in stage["answer"]["predictions"]] == pytest.approx([each.score for each in served])
 
 
 @pytest.mark.parametrize(
@@ -66,10 +77,12 @@ def test_on_the_real_model_pixels_beat_the_defense_and_pixel_check_undoes_them(
         (["--output", "new"], "at least two labels"),
         (["--label", "mug", "--output", "used"], "not empty"),
         (["--label", "mug", "--output", "new", "--sticker", "used/cat.png"], "no sticker for 'mug'"),
+        (["--label", "猫", "--output", "new"], "cannot write '猫'"),
     ],
 )
-def test_a_mistake_is_named_before_any_work(textblind, save, options, cause):
+def test_a_mistake_is_named_before_any_work(textblind, save, tmp_path, options, cause):
     save("used/cat.png", png())
     outcome = textblind("attack", "used/cat.png", "--label", "cat", *options)
 
     assert outcome.status == 1 and cause in outcome.err
+    assert not (tmp_path / "new").exists()

@@ -28,7 +28,7 @@ def attack(
     as_json: common.Json = False,
 ) -> None:
     """Attack your own model with stickers and with small changes to the pixels, and see what holds."""
-    from textblind.errors import InvalidInput
+    from textblind.errors import InvalidInput, TextblindError
     from textblind.evaluation import synthetic
     from textblind.files import pictures_in, write_atomically
     from textblind.images import decode
@@ -42,23 +42,31 @@ def attack(
     if output.exists() and any(output.iterdir()):
         raise InvalidInput(f"{output} is not empty. Name a new folder, so that nothing is overwritten.")
     overlay = synthetic.sticker_overlay(labels[:2], synthetic.read_stickers(sticker, settings) if sticker else None)
-    pictures = [decode(file, settings) for file in (image, *pictures_in(other or []))]
+    picture = decode(image, settings)
     with common.progress("Attacking") as report:
         import numpy as np
         import torch
 
         from textblind.classifier import Classifier
+        from textblind.defense.shield import Shield
         from textblind.evaluation import gallery
         from textblind.evaluation.experiments import Experiments
         from textblind.evaluation.pgd import Adversary
         from textblind.mining.scenes import scene
         from textblind.models.backbone import Backbone
 
-        classifier = Classifier(Backbone.load(settings, differentiable=True), settings=settings, report=report)
+        # The attacker needs gradients. The answers come from the model as it is served, which has none.
+        classifier = Classifier(settings=settings, report=report)
+        stolen = Shield(Backbone.load(settings, differentiable=True), classifier.shield.circuit)
         asked: Any = defense and defense.value
         chosen, vectors = classifier.choose(asked, classifier.shield), classifier.embedder.embed(label_set)
-        adversary = Adversary(classifier.shield, torch.from_numpy(vectors), chosen, epsilon, steps)
-        first, *others = map(classifier.backbone.fit, pictures)
+        adversary = Adversary(stolen, torch.from_numpy(vectors), chosen, epsilon, steps)
+        first, others = classifier.backbone.fit(picture), []
+        for file in pictures_in(other or []):
+            try:
+                others.append(classifier.prepare(file).fitted)
+            except TextblindError as error:
+                common.warn(f"Skipped {file}: {error}")
         others = others or [scene(first.width, np.random.default_rng(seed))]
         runs = Experiments(adversary, labels, first, others, overlay, seed).by_name()
         names, results = [name.value for name in dict.fromkeys(experiment or Experiment)], []
