@@ -1,4 +1,5 @@
 import json
+import os
 from pathlib import Path
 
 import pytest
@@ -56,6 +57,7 @@ def test_unreadable_photos_are_skipped_counted_and_named(mine, save):
         (["--images", "."], 1, "at least 10 photos"),
         (["--seed", -1], 1, "seed"),
         (["--recipe", "magic"], 1, "paper"),
+        (["--vocabulary", os.devnull], 1, "has no words"),
         (["--set", "speed=9"], 1, "speed"),
         (["--output", "words.txt/circuit.json"], 1, "cannot be written"),
     ],

@@ -27,6 +27,8 @@ def mine(
     from textblind.mining.recipe import Recipe
 
     words = read_lines(vocabulary) if vocabulary else None
+    if words == []:
+        raise InvalidInput(f"{vocabulary} has no words. Write one a line.")
     fields = common.given({"seed": seed, "samples": samples, "recipe": recipe, "vocabulary": words})
     fields = dict(parameter.partition("=")[::2] for parameter in parameters or []) | fields
     chosen = Recipe.parse(fields)
