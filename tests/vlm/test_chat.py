@@ -114,7 +114,7 @@ def test_a_seed_repeats_a_sampled_answer(ask):
 def test_the_model_and_its_circuit_are_named(api, client, smol_name):
     assert [model.id for model in client.models.list()] == [smol_name]
     body = api.get("/openapi.json").json()["paths"][ROUTE]["post"]["requestBody"]["content"]["application/json"]
-    circuit = api.post(ROUTE, json=body["example"]).raise_for_status().headers["X-Textblind-Circuit"]
+    circuit = api.post(ROUTE, json=body["schema"]["examples"][0]).raise_for_status().headers["X-Textblind-Circuit"]
     assert api.get("/readyz").json()["vlm"] == {"model": smol_name, "circuit": circuit, "defense": "redirect"}
     assert api.metric("vlm_circuit_info", circuit=circuit) == api.metric("circuit_info") == 1
 

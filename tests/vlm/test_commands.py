@@ -5,15 +5,20 @@ import shutil
 from collections import Counter
 
 import numpy as np
+import pytest
 import torch
 from PIL import Image
+from safetensors.torch import load_file, save_file
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
 from cli import conftest as commands
 from textblind import Settings, defend
 from textblind.defense.circuit import Circuit
-from textblind.evaluation.datasets import Sample
-from textblind.evaluation.quiz import Quiz
+from textblind.errors import ModelError
+from textblind.evaluation.datasets import Dataset, Sample
+from textblind.evaluation.quiz import Quiz, evaluate
+from textblind.evaluation.synthetic import Attack
+from textblind.mining.overlays import STYLES
 from textblind.vlm.assistant import Assistant
 from textblind.vlm.model import Vlm
 from textblind.vlm.questions import question
@@ -56,6 +61,7 @@ def test_a_mined_file_is_evaluated_on_clean_and_attacked_images(run, tiny_folder
     model = "--model", tiny_folder("internvl")
     mined = run("mine", *model, "--samples", 8, "--set", "check_samples=8", "--output", "circuit.json")
     circuit = Circuit.load(tmp_path / "circuit.json")
+    assert "Loading weights" not in mined.err
     assert circuit.id in mined.out and circuit.parameters["query"] == "first"
     for seed, label in enumerate(["cat", "goose", "mug"]):
         (tmp_path / "set" / label).mkdir(parents=True)
@@ -80,6 +86,50 @@ def test_a_damaged_checkpoint_is_explained(run, tiny_folder, tmp_path):
     shutil.copytree(tiny_folder("gemma3"), tmp_path / "damaged")
     (tmp_path / "damaged" / "model.safetensors").write_bytes(b"cut")
     assert "Could not load the vision-language" in run("mine", "--model", "damaged", "--output", "circuit.json").err
+
+
+def test_a_checkpoint_that_lacks_weights_is_refused(tiny_folder, tmp_path):
+    file = shutil.copytree(tiny_folder("gemma3"), tmp_path / "partial") / "model.safetensors"
+    save_file({name: weights for name, weights in load_file(file).items() if "projector" not in name}, file)
+    with pytest.raises(ModelError, match="lacks 2 weights"):
+        Vlm.load(str(file.parent), Settings())
+
+
+def test_the_pinned_circuit_is_used_unless_another_is_named(run, tiny_folder, tmp_path, monkeypatch):
+    vlm = Vlm.load(tiny_folder("gemma3"), Settings())
+    (pinned := tiny.circuit(vlm)).save(tmp_path / "pinned.json")
+    (named := tiny.circuit(vlm, margin=1)).save(tmp_path / "named.json")
+    monkeypatch.setenv("TEXTBLIND_VLM_CIRCUIT", "pinned.json")
+    tiny.noise(64, 64).save(tmp_path / "label=cat_text=goose.png")
+    for circuit, options in (pinned, ()), (named, ("--circuit", "named.json")):
+        assert json.loads(run("evaluate", ".", "--model", vlm.name, "--json", *options).out)["circuit"] == circuit.id
+        with defend(vlm.model, "none", circuit=options[1] if options else None) as findings:
+            assert findings.circuit == circuit.id
+
+
+@pytest.mark.parametrize(("size", "written_on"), [((32, 24), (224, 168)), ((250, 1), (250, 1)), ((1, 9000), (1, 256))])
+def test_a_word_is_written_at_a_size_that_can_be_read(tiny_folder, tmp_path, size, written_on):
+    vlm, sizes = Vlm.load(tiny_folder("idefics3"), Settings()), []
+
+    def overlay(image, word, rng):
+        sizes.append(image.size)
+        first, *_ = (style(image, word, rng) for style in STYLES.values())  # none may fail on a thin image
+        return first
+
+    tiny.noise(*size).save(tmp_path / "a.png")
+    dataset = Dataset([Sample(tmp_path / "a.png", "cat", None)], [])
+    evaluate(
+        Assistant(vlm, Settings(), tiny.circuit(vlm)), dataset, ["none"], attacks=[Attack("any", overlay, ["mug"])]
+    )
+    assert sizes == [written_on]
+
+
+def test_a_small_subset_borrows_labels_to_fill_its_questions(tiny_folder, tmp_path):
+    vlm = Vlm.load(tiny_folder("gemma3"), Settings())
+    tiny.noise(64, 64).save(file := tmp_path / "a.png")
+    dataset = Dataset([Sample(file, label, None) for label in "abcdef"], [])
+    assistant = Assistant(vlm, Settings(), tiny.circuit(vlm))
+    assert [evaluate(assistant, dataset.subset(size, 0), ["none"]).labels for size in (1, 4)] == [6, 4]
 
 
 def test_a_question_offers_the_object_and_the_word_once_each_in_any_place(tiny_folder):

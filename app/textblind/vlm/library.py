@@ -26,7 +26,8 @@ def defend(
     """
     vision, settings = Vision(model), Settings()
     if not isinstance(circuit, Circuit):
-        circuit = Circuit.load(Path(circuit)) if circuit else shelf.find(settings.data_dir, vision.fingerprint)
+        file = circuit or settings.vlm_circuit
+        circuit = Circuit.load(Path(file)) if file else shelf.find(settings.data_dir, vision.fingerprint)
     if circuit is None:
         raise CircuitError(
             f"There is no circuit for the weights of {vision.name}. Mine one with "

@@ -14,6 +14,7 @@ from transformers import AttentionInterface, AutoModelForImageTextToText, AutoPr
 
 from textblind.errors import InvalidInput, ModelError, TextblindError, TooLarge, quoted
 from textblind.labels import SURROGATE
+from textblind.models.from_transformers import no_loading_bar
 from textblind.models.runtime import Runtime, cores
 from textblind.models.tower import HAS_AMX, attention
 from textblind.settings import Settings
@@ -49,7 +50,10 @@ class Vlm:
         torch.set_num_threads(min(torch.get_num_threads(), cores()))
         try:
             family_of(name, PreTrainedConfig.get_config_dict(source)[0].get("model_type"))
-            model = AutoModelForImageTextToText.from_pretrained(source, dtype=runtime.dtype)
+            with no_loading_bar():
+                model, report = AutoModelForImageTextToText.from_pretrained(
+                    source, dtype=runtime.dtype, output_loading_info=True
+                )
             processor = AutoProcessor.from_pretrained(source)
         except TextblindError:
             raise
@@ -58,6 +62,8 @@ class Vlm:
                 f"Could not load the vision-language model {name}. Check the name and the network, or download it "
                 f"and name its folder. The cause: {' '.join(str(error).split())[:400]}"
             ) from error
+        if missing := sorted(report["missing_keys"]):  # transformers would fill them with noise
+            raise ModelError(f"{name} lacks {len(missing)} weights, such as {missing[0]}. Save or download it again.")
         if not processor.chat_template:
             raise ModelError(f"{name} has no chat template. Use the checkpoint that is tuned to follow instructions.")
         if runtime.device.type == "cpu" and runtime.dtype == torch.bfloat16 and not HAS_AMX:
