@@ -11,7 +11,7 @@ import checkpoints
 from textblind import Settings
 from textblind.defense.shield import Shield
 from textblind.models.backbone import Backbone
-from textblind.models.compiler import compile_blocks
+from textblind.models.compiler import compile_blocks, tracing_this_thread_only
 from textblind.models.tower import Block
 
 DEFENSES = ["reweight", "redirect", "ablate", "none", "redirect"]
@@ -56,6 +56,19 @@ def test_the_tower_gives_the_same_answers_before_during_and_after_compiling(tmp_
     assert compiling.result()
     assert backbone.tower.run_block is not Block.forward
     check()
+
+
+def test_another_thread_runs_its_model_in_the_middle_of_a_trace():
+    served, results = torch.nn.Sequential(torch.nn.ReLU()), []
+
+    def traced(x):
+        with ThreadPoolExecutor() as pool:
+            results.append(pool.submit(served, torch.tensor([-1.0, 2.0])).result())
+        return x
+
+    with tracing_this_thread_only():
+        torch.fx.symbolic_trace(traced)
+    assert results[0].tolist() == [0, 2]
 
 
 def test_the_tower_still_runs_with_no_cpp_compiler(tmp_path):

@@ -2,9 +2,14 @@
 
 import logging
 import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from threading import get_ident
 from typing import Any
+from unittest.mock import patch
 
 import torch
+from torch.fx import Tracer
 from torch.nn import functional as F
 
 from textblind.models.backbone import Backbone
@@ -35,7 +40,8 @@ def compile_blocks(backbone: Backbone) -> bool:
         torch._dynamo.mark_dynamic(example, 0)
         # Left to itself, a second model's compilation makes whatever differs from the first symbolic, and fails.
         graph = torch.compile(Block.forward, fullgraph=True, dynamic=False, options=options)
-        compiled = graph.aot_compile(((typical, example), {}))  # type: ignore[attr-defined]
+        with tracing_this_thread_only():
+            compiled = graph.aot_compile(((typical, example), {}))  # type: ignore[attr-defined]
         for batch in tokens[:1], tokens[:2]:
             for ours, theirs in zip(compiled(tower.blocks[-1], batch), tower.blocks[-1](batch), strict=True):
                 if not F.cosine_similarity(ours.flatten().float(), theirs.flatten().float(), dim=0) > 0.999:
@@ -48,3 +54,13 @@ def compile_blocks(backbone: Backbone) -> bool:
     tower.run_block = lambda block, x: compiled(block, x) if type(block.qkv) is kind else block(x)
     log.info("Compiled the image tower in %.0f s", time.monotonic() - started)
     return True
+
+
+def tracing_this_thread_only() -> AbstractContextManager[object]:
+    """torch.fx traces by taking over every module call in the process, which would fail a request in flight."""
+    thread, record = get_ident(), Tracer.call_module
+
+    def call_module(tracer: Tracer, module: Any, forward: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        return record(tracer, module, forward, args, kwargs) if get_ident() == thread else forward(*args, **kwargs)
+
+    return patch.object(Tracer, "call_module", call_module)
