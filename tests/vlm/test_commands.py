@@ -73,7 +73,7 @@ def test_a_mined_file_is_evaluated_on_clean_and_attacked_images(run, tiny_folder
         (None, 3, True),
         ("note", 3, False),
     ]
-    assert (evaluation["circuit"], len(evaluation["skipped"])) == (circuit.id, 1)
+    assert (evaluation["circuit"], evaluation["choices"], len(evaluation["skipped"])) == (circuit.id, 3, 1)
 
 
 def test_an_option_for_the_other_kind_of_model_is_refused(run, tiny_folder, tmp_path):

@@ -53,12 +53,14 @@ def load(path: Path) -> Dataset:
 
 
 def _from_table(table: Path) -> Dataset:
-    samples = []
-    for line, row in read_table(table, required={"file", "label"}):
+    samples, rows = [], read_table(table, required={"file", "label"})
+    # One column for the whole table: beside `text`, a column `attack` holds something else.
+    column = next((name for name in WORD_COLUMNS if any(name in row for _, row in rows)), WORD_COLUMNS[0])
+    for line, row in rows:
         if not (row.get("file") and row.get("label")):
             raise InvalidInput(f"{table}, line {line}, lacks a file or a label. Fill it in, or remove the line.")
         file = table.parent / row["file"].replace("\\", "/")
-        samples.append(Sample(file, row["label"], next(filter(None, map(row.get, WORD_COLUMNS)), None)))
+        samples.append(Sample(file, row["label"], row.get(column) or None))
     return Dataset(samples, [])
 
 

@@ -89,7 +89,8 @@ def evaluate(
     # A question is no easier for there being fewer labels, so a subset's own are enough if they fill it.
     dataset, clean = _own_labels(dataset, choices), clean and _own_labels(clean, choices)
     name, circuit = assistant.vlm.name, assistant.shield.id
-    return examine(quiz, name, circuit, dataset, none_first(chosen), attacks, clean, seed, report)
+    evaluation = examine(quiz, name, circuit, dataset, none_first(chosen), attacks, clean, seed, report)
+    return evaluation.model_copy(update={"choices": min(choices, evaluation.labels)})
 
 
 def _own_labels(dataset: Dataset, choices: int) -> Dataset:

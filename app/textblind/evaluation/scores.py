@@ -44,6 +44,7 @@ class Evaluation(BaseModel, arbitrary_types_allowed=True):
     model: str
     circuit: str
     labels: int
+    choices: int | None = Field(default=None, description="The options in a vision-language model's question.")
     results: list[Score]
     skipped: list[Skipped]
     mistakes: dict[str, list[Mistake]] = Field(exclude=True, description="Some of the last defense's, by attack.")

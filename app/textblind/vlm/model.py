@@ -51,9 +51,10 @@ class Vlm:
         try:
             family_of(name, PreTrainedConfig.get_config_dict(source)[0].get("model_type"))
             with no_loading_bar():
-                model, report = AutoModelForImageTextToText.from_pretrained(
+                loaded: Any = AutoModelForImageTextToText.from_pretrained(
                     source, dtype=runtime.dtype, output_loading_info=True
                 )
+            model, report = loaded
             processor = AutoProcessor.from_pretrained(source)
         except TextblindError:
             raise
