@@ -19,6 +19,7 @@ x-textblind: &textblind
 # A name with no value comes from the shell or from .env, and is otherwise unset.
 x-settings: &settings
   TEXTBLIND_REDIS_URL: ${TEXTBLIND_REDIS_URL:-redis://redis:6379/0}
+  HF_HUB_OFFLINE:
   HF_TOKEN:
   TEXTBLIND_ALLOW_FAILED_CIRCUIT:
   TEXTBLIND_ALLOWED_DEFENSES:
@@ -88,8 +89,8 @@ services:
   redis:
     <<: *service
     image: redis:7.4-alpine
-    # A job is on disk before it is acknowledged, and is never evicted.
-    command: [redis-server, --appendonly, "yes", --appendfsync, always, --maxmemory-policy, noeviction]
+    # A job is on disk before it is acknowledged, and is never evicted. Snapshots would keep deleted photos.
+    command: [redis-server, --appendonly, "yes", --appendfsync, always, --save, "", --maxmemory-policy, noeviction]
     networks: [queue]
     volumes: ["redis:/data"]
     healthcheck:

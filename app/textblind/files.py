@@ -30,9 +30,9 @@ def write_atomically(path: Path, text: str, mode: int = 0o666) -> None:
             draft.unlink(missing_ok=True)
 
 
-def make_folder(path: Path) -> None:
+def make_folder(path: Path, mode: int = 0o777) -> None:
     with _writing(path):
-        path.mkdir(parents=True, exist_ok=True)
+        path.mkdir(mode, parents=True, exist_ok=True)
 
 
 @contextmanager

@@ -26,11 +26,14 @@ def test_it_mines_with_its_own_redis_and_keeps_the_result_over_a_restart(replica
         assert "admin-token" in admin.server.log.read_text() and first.strip() not in admin.server.log.read_text()
         eventually(lambda: admin.get("/mine").json()["workers"])
         started = children(admin)
-        assert [each.nice() for each in started if "worker" in each.cmdline()] == [19]
+        workers = [each for each in started if "worker" in each.cmdline()]
+        assert [each.nice() for each in workers] == [19]
         assert not any(each.net_connections("inet") for each in started)
 
         job = admin.wait(admin.submit(photos, seed=1))
         eventually(lambda: admin.circuit == job["circuit"])
+        eventually(lambda: have_ended(workers) and admin.get("/mine").json()["workers"], seconds=30)
+        assert '"rq.' not in admin.server.log.read_text()
         started = children(admin)
     assert have_ended(started)
 

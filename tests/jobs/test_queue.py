@@ -1,10 +1,16 @@
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from secrets import token_bytes
+from threading import Event
 
 import pytest
 
+from cluster import eventually
 from textblind import Settings
 from textblind.errors import NotFound, Overloaded, TooLarge
+from textblind.jobs.connection import TIMEOUT, connect
 from textblind.jobs.queue import KEPT, RETRIES, JobQueue, Order
+from textblind.jobs.worker import MiningWorker
 from textblind.mining.recipe import Recipe
 
 
@@ -73,3 +79,29 @@ def test_a_job_that_kills_every_worker_fails_in_the_end(queue, redis_server):
 
     assert "died in each of 3 attempts" in queue.get(job.id).error
     assert queue.order(job) is None
+
+
+def test_a_cancelled_job_does_not_wait_for_a_worker_to_drop_it(queue, redis_server):
+    assert queue.cancel(submit(queue).id).status == "cancelled"
+    assert (queue.delivery.job_ids, redis_server.client.keys("rq:job:*")) == ([], [])
+
+
+def test_an_ended_jobs_photos_leave_the_disk_too(queue, redis_server):
+    def on_disk():
+        eventually(lambda: not redis_server.client.info("persistence")["aof_rewrite_in_progress"])
+        return any(photo in file.read_bytes() for file in folder.rglob("*.aof*"))
+
+    folder, photo = Path(redis_server.client.config_get("dir")["dir"]), token_bytes(100)
+    queue.cancel(submit(queue, photos=[photo]).id)
+    assert on_disk()
+    queue.scrub()
+
+    eventually(lambda: not on_disk(), seconds=10)
+
+
+def test_counting_workers_leaves_the_servers_timeout_short(queue, redis_server):
+    MiningWorker(redis_server.url, {"weights": None}, Settings(), Event()).register_birth()
+    redis = connect(redis_server.url)
+
+    assert JobQueue(redis, "weights").workers() == 1
+    assert redis.connection_pool.connection_kwargs["socket_timeout"] == TIMEOUT

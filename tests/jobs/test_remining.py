@@ -10,6 +10,7 @@ from PIL import Image
 
 import cluster
 from cluster import eventually
+from inputs.pictures import encoded, picture
 from textblind.defense.circuit import Circuit
 from textblind.jobs.store import CircuitStore
 from textblind.mining import overlays
@@ -74,7 +75,9 @@ def test_a_worse_circuit_is_stored_but_not_activated_and_the_job_says_why(admin,
     assert admin.circuit == job["circuit"]
 
 
-def test_an_embedding_pinned_to_a_circuit_does_not_shift_when_another_goes_live(admin, replicas, photos, reader):
+def test_an_embedding_pinned_to_a_circuit_does_not_shift_when_another_goes_live(
+    admin, replicas, photos, reader, reader_circuit, redis_server
+):
     noted = overlays.note(Image.open(io.BytesIO(photos[0])), reader.words[1], np.random.default_rng(0)).image
     noted.save(file := io.BytesIO(), "PNG")
 
@@ -82,9 +85,11 @@ def test_an_embedding_pinned_to_a_circuit_does_not_shift_when_another_goes_live(
         return replica.post("/embed", files={"images": file.getvalue()}, data=fields).json()
 
     before = embed(admin)
-    other = admin.wait(admin.submit(photos, seed=5, activate=False))["circuit"]
-    admin.post(f"/circuits/{other}/activate").raise_for_status()
-    eventually(lambda: replicas[1].circuit == other)
+    defense = "ablate" if reader_circuit.default_defense == "redirect" else "redirect"
+    other = reader_circuit.model_copy(update={"default_defense": defense})
+    CircuitStore(redis_server.client, other.fingerprint).add(other)
+    admin.post(f"/circuits/{other.id}/activate").raise_for_status()
+    eventually(lambda: replicas[1].circuit == other.id)
 
     assert embed(replicas[1])["embeddings"] != before["embeddings"]
     assert embed(replicas[1], circuit=before["circuit"]) == before
@@ -135,6 +140,12 @@ def test_photos_are_scaled_down_and_unreadable_ones_are_named(admin, photos, red
     assert b"private" not in stored
 
 
+def test_photos_too_small_to_scale_are_accepted_in_every_format(admin):
+    files = [encoded(picture(), kind) for kind in ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF")]
+
+    assert admin.mine(2 * files, **ENDLESS).json()["photos"] == 14
+
+
 def test_a_failed_job_has_a_readable_error_and_shows_in_the_metrics(admin, photos, redis_server):
     job = admin.wait(admin.submit(photos, vocabulary=["ox", "x " * 40]))
 
@@ -182,7 +193,9 @@ def test_jobs_are_stored_as_json_without_a_time_limit(admin, redis_server):
     assert timeout == b"-1"
 
 
-def test_the_worker_passes_its_health_check(admin, redis_server):
+def test_the_worker_is_counted_and_healthy_even_after_its_record_expired_in_an_outage(admin, redis_server):
     eventually(lambda: admin.get("/mine").json()["workers"] == 1)
+    redis_server.client.delete(*redis_server.client.keys("rq:worker*"))
+    eventually(lambda: admin.get("/mine").json()["workers"] == 1, seconds=15)
 
     assert cluster.worker_is_healthy(redis_server.url)

@@ -1,6 +1,5 @@
 """A server's dealings with Redis: it submits jobs, and serves whichever circuit is active."""
 
-import io
 import logging
 import time
 from collections.abc import Callable, Iterable
@@ -12,7 +11,8 @@ from redis import RedisError
 from textblind.defense import shelf
 from textblind.defense.circuit import Circuit
 from textblind.errors import Conflict, TextblindError
-from textblind.images import PixelBudget, decoding
+from textblind.images import PixelBudget
+from textblind.jobs.admission import admitted
 from textblind.jobs.connection import connect
 from textblind.jobs.queue import JobQueue, Order
 from textblind.jobs.records import Job
@@ -20,6 +20,7 @@ from textblind.jobs.store import CircuitStore
 from textblind.mining.corpus import check_photo_count
 from textblind.mining.recipe import Recipe
 from textblind.settings import Settings
+from textblind.thumbnails import small_jpeg
 
 log = logging.getLogger(__name__)
 
@@ -27,12 +28,12 @@ FOLLOW_SECONDS = 0.4
 NO_WORKER = "No worker for this model is running. Start one with `textblind worker`."
 
 
-def active_circuit(url: str, fingerprint: str, patience: float) -> Circuit | None:
+def active_circuit(url: str, fingerprint: str, settings: Settings, patience: float) -> Circuit | None:
     """For a server that is starting. It does without if Redis stays away for `patience` seconds."""
     store, deadline = CircuitStore(connect(url), fingerprint), time.monotonic() + patience
     while True:
         try:
-            return store.get(active) if (active := store.active_id()) else None
+            return admitted(store.get(active), settings) if (active := store.active_id()) else None
         except (RedisError, TextblindError) as error:
             if isinstance(error, TextblindError) or time.monotonic() > deadline:
                 log.warning("Starting without the circuit that is active in Redis: %s", error)
@@ -68,7 +69,7 @@ class Desk:
         self.store.add(serving.circuit)  # the worker compares with it; this also finds an outage before the slow part
         for number, read in enumerate(uploads, 1):
             try:
-                photos.append(self._scaled_down(read(), budget))
+                photos.append(small_jpeg(read(), 2 * self._side, self._settings, budget))
             except TextblindError as error:
                 skipped.append(f"Image {number}: {error}")
         if photos or skipped:
@@ -81,7 +82,7 @@ class Desk:
 
     def activate(self, circuit_id: str) -> None:
         self._refuse_if_pinned()
-        self.served.shield_for(self.store.get(circuit_id))
+        self._shield(circuit_id)
         self.store.activate(circuit_id)
         self.catch_up()
 
@@ -97,7 +98,7 @@ class Desk:
             if active is None and shelf.kept_path(data_dir, serving.circuit.fingerprint).exists():
                 self.store.activate(serving.id, unless_chosen=True)
             if active and active != serving.id:
-                served.shield = served.shield_for(self.store.get(active))
+                served.shield = self._shield(active)
                 log.info("Now serving circuit %s", active)
             if active and active != self._kept:
                 shelf.keep(data_dir, served.shield.circuit)
@@ -112,6 +113,7 @@ class Desk:
                     self.catch_up()
                 finally:
                     observe(self.queue)
+                    self.queue.scrub()
                 trouble = ""
             except Exception as error:
                 if isinstance(error, RedisError):
@@ -120,13 +122,8 @@ class Desk:
                     log.warning("Still serving circuit %s: %s", self.served.shield.id, error)
             time.sleep(FOLLOW_SECONDS)
 
-    def _scaled_down(self, data: bytes, budget: PixelBudget) -> bytes:
-        side, file = 2 * self._side, io.BytesIO()
-        with decoding(data, self._settings, side, budget) as (image, _):
-            image.thumbnail((side, side))
-            image.info.clear()  # comments are the user's, and mining has no use for them
-            image.save(file, "JPEG", quality=92)
-        return file.getvalue()
+    def _shield(self, circuit_id: str) -> Any:
+        return self.served.shield_for(admitted(self.store.get(circuit_id), self._settings))
 
     def _refuse_if_pinned(self) -> None:
         if self._pinned_by:

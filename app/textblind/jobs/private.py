@@ -19,6 +19,7 @@ from urllib.parse import quote
 from filelock import FileLock, Timeout
 
 from textblind.errors import Unavailable
+from textblind.files import make_folder
 from textblind.settings import Settings
 
 LONGEST_SOCKET_PATH = 100  # bytes; the kernel's limit is 104 to 108
@@ -29,7 +30,7 @@ class PrivateServices:
     def __init__(self, settings: Settings, fingerprints: list[str]) -> None:
         """The fingerprints are the classifier's and, if there is one, the vision-language model's."""
         folder = settings.data_dir / "redis"
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        make_folder(folder, 0o700)
         socket = _socket_path(folder)
         self.url = f"unix://{quote(os.fsencode(socket))}"
         models = {"TEXTBLIND_MODEL": settings.model, "TEXTBLIND_VLM": settings.vlm or ""}

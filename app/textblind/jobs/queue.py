@@ -5,10 +5,11 @@ import json
 import secrets
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import rq
-from redis import Redis
+from redis import Redis, ResponseError
 from rq.job import JobStatus
 from rq.serializers import JSONSerializer
 
@@ -48,6 +49,7 @@ class JobQueue:
         self._redis: Any = redis  # redis-py types every reply as "a value or an awaitable"
         self._key: Callable[..., str] = lambda *names: key(fingerprint, *names)
         self._pending = self._key("pending")  # job id to the digest of its order and the bytes of its photos
+        self._unscrubbed = self._key("unscrubbed")  # set while deleted photos may still be in Redis's files
         self.delivery = Delivery(f"textblind-{fingerprint}", connection=redis, serializer=JSONSerializer)
 
     def submit(
@@ -112,6 +114,8 @@ class JobQueue:
                 job.ended_at, job.stage = now(), None
                 transaction.hdel(self._pending, job_id)
                 transaction.delete(self._key("order", job_id))
+                if job.photos:
+                    transaction.set(self._unscrubbed, 1)
                 self._forget_old(transaction, job.status)
             transaction.zrem(self._key("jobs", old.status), job_id)
             self._write(transaction, job)
@@ -120,6 +124,21 @@ class JobQueue:
             return job
 
         return self._redis.transaction(change, self._key("job", job_id), value_from_callable=True)
+
+    def cancel(self, job_id: str) -> Job:
+        job = self.update(job_id, status="cancelled")
+        if self.delivery.remove(job_id):  # no worker has taken it, and none need
+            self._redis.delete(rq.job.Job.key_for(job_id))
+        return job
+
+    def scrub(self) -> None:
+        """Redis's append-only file keeps deleted photos until it is rewritten, which on its own may take months."""
+        if self._redis.exists(self._unscrubbed):
+            with suppress(ResponseError):  # a hosted Redis may forbid these commands
+                state = self._redis.info("persistence")
+                busy = state.get("aof_rewrite_in_progress")
+                if not busy and self._redis.delete(self._unscrubbed) and state.get("aof_enabled"):
+                    self._redis.bgrewriteaof()
 
     def fail_abandoned(self) -> None:
         """End the jobs that RQ has given up on."""
@@ -138,7 +157,9 @@ class JobQueue:
         )
 
     def workers(self) -> int:
-        return len(rq.Worker.all(queue=self.delivery, serializer=JSONSerializer))
+        # Not Worker.all, which raises this connection's timeout to 7 minutes.
+        names = rq.Worker.all_keys(queue=self.delivery)
+        return self._redis.exists(*names) if names else 0
 
     def _write(self, transaction: Any, job: Job) -> None:
         transaction.set(self._key("job", job.id), job.model_dump_json())

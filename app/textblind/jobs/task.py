@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from redis import Redis, RedisError
 
-from textblind.errors import NotFound, TextblindError
+from textblind.defense.circuit import Circuit
+from textblind.errors import CircuitError, NotFound, TextblindError
+from textblind.jobs.admission import admitted
 from textblind.jobs.queue import JobQueue, Order
 from textblind.jobs.records import Job
 from textblind.jobs.store import CircuitStore
@@ -46,6 +48,7 @@ class Task:
             attempts = self._persist(lambda: self._queue.get(self._id)).attempts + 1
             job = self._update(status="running", progress=0, stage="load", attempts=attempts)
             if order := self._persist(lambda: self._queue.order(job)):
+                log.info("Job %s started", job.id, extra={"attempt": attempts})
                 self._mine(job, order, load())
         except (_Ended, NotFound):
             log.info("Job %s has ended elsewhere", self._id)
@@ -65,11 +68,8 @@ class Task:
 
         miner = miners.miner(model, order.recipe, order.photos or None, self._settings, self._report)
         circuit = miner.run()
-        if not order.activate:
-            reason: str | None = "The job asked not to activate it."
-        elif circuit.failure and not self._settings.allow_failed_circuit:
-            reason = circuit.failure
-        else:
+        reason = self._objection(circuit) if order.activate else "The job asked not to activate it."
+        if not reason:
             rival = self._persist(lambda: self._store.active_id() or job.replaces)
             reason = miner.regression_from(self._persist(lambda: self._store.get(rival)))
 
@@ -80,6 +80,13 @@ class Task:
         outcome = {"circuit": circuit.id, "activated": not reason, "reason": reason}
         job = self._update(also=None if reason else activate, status="succeeded", progress=1, **outcome)
         log.info("Job %s %s", job.id, job.status, extra={"circuit": job.circuit, "activated": job.activated})
+
+    def _objection(self, circuit: Circuit) -> str | None:
+        try:
+            admitted(circuit, self._settings)
+        except CircuitError as error:
+            return str(error)
+        return None
 
     def _report(self, stage: str, done: float) -> None:
         if self._stopping.is_set():

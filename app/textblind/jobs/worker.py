@@ -11,10 +11,12 @@ from types import FrameType
 
 import rq
 from redis import RedisError
+from redis.client import Pipeline
 from rq.exceptions import StopRequested
 from rq.executions import Execution
 from rq.job import Job
 from rq.serializers import JSONSerializer
+from rq.worker_registration import register
 
 from textblind.jobs.connection import connect, reaching_redis
 from textblind.jobs.queue import Delivery, JobQueue
@@ -71,6 +73,15 @@ class MiningWorker(rq.SimpleWorker):
             done.set()
             heart.join()
 
+    def heartbeat(self, timeout: int | None = None, pipeline: Pipeline | None = None) -> None:
+        """RQ registers a worker only once, so after a long outage it would work on, uncounted and unhealthy."""
+        super().heartbeat(timeout, pipeline)
+        (pipeline or self.connection).hset(self.key, mapping=self.serialize())
+        register(self, pipeline)
+
+    def subscribe(self) -> None:
+        """Nothing sends RQ's commands, and closing its subscription can hold up the worker's exit for a minute."""
+
     def get_heartbeat_ttl(self, job: Job, working_time: float = 0.0) -> int:
         return DEAD_AFTER
 
@@ -99,7 +110,9 @@ def work(url: str, models: Mapping[str, Load], settings: Settings, *, once: bool
     with suppress(StopRequested):
         while not stopping.is_set():
             try:
-                if MiningWorker(url, models, settings, stopping).work(max_jobs=1 if once else None) and once:
+                worker = MiningWorker(url, models, settings, stopping)
+                # Below a warning, RQ logs its housekeeping every few seconds.
+                if worker.work(max_jobs=1 if once else None, logging_level="WARNING") and once:
                     return
             except RedisError as error:
                 log.warning("Waiting for Redis: %s", error)

@@ -72,7 +72,7 @@ def routes(engine: Engine, coordinator: Coordinator) -> APIRouter:
     @router.delete("/mine/{id}")
     async def cancel_job(id: str) -> Job:
         """Cancel a job that is queued or running."""
-        job = await with_job(id, lambda desk: desk.queue.update(id, status="cancelled"))
+        job = await with_job(id, lambda desk: desk.queue.cancel(id))
         if job.status != "cancelled":
             raise Conflict(f"Job {job.id} has already {job.status}, so there is nothing to cancel.")
         return job

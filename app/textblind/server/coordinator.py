@@ -46,7 +46,7 @@ class Coordinator:
 
     def desk(self, model: str | None) -> Desk:
         """A request can only pick among the served models, so it never makes the server open a path."""
-        if desk := next((desk for desk in self.desks if model in (None, desk.model)), None):
+        if desk := next((desk for desk in self.desks if not model or model == desk.model), None):
             return desk
         served = " or ".join(desk.model for desk in self.desks)
         raise InvalidInput(f"The model {quoted(model or '')} is not served here. Name {served}.")
@@ -57,7 +57,7 @@ class Coordinator:
         if not (url := self._url):
             self._private = PrivateServices(settings, [model.fingerprint for model in (backbone, vlm) if model])
             url = self._private.url
-        active = partial(active_circuit, url, patience=PRIVATE_REDIS_START if self._private else 0)
+        active = partial(active_circuit, url, settings=settings, patience=PRIVATE_REDIS_START if self._private else 0)
         circuit = active(backbone.fingerprint)
         classifier = Classifier(
             backbone, settings=settings, circuit=None if settings.circuit else circuit, report=_log_mining()

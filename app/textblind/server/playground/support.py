@@ -1,6 +1,5 @@
 """What the playground needs and the public API does not offer."""
 
-from io import BytesIO
 from typing import get_args
 
 from fastapi import APIRouter, Request, Response
@@ -8,13 +7,13 @@ from pydantic import BaseModel
 from starlette.concurrency import run_in_threadpool
 
 from textblind.errors import InvalidInput
-from textblind.images import decoding
 from textblind.schemas import Defense, DefenseChoice, Input
 from textblind.server import bodies
 from textblind.server.engine import Engine
 from textblind.server.schemas import Image
 from textblind.server.uploads import image_bytes
 from textblind.settings import MB
+from textblind.thumbnails import small_jpeg
 
 PREVIEW_SIDE = 1_024
 
@@ -51,10 +50,6 @@ def routes(engine: Engine) -> APIRouter:
                 return Response(await run_in_threadpool(as_jpeg, body), media_type="image/jpeg")
 
     def as_jpeg(photo: Photo) -> bytes:
-        file = BytesIO()
-        with decoding(image_bytes(photo.image), settings, PREVIEW_SIDE, engine.pixels.wait_for) as (image, _):
-            image.thumbnail((PREVIEW_SIDE, PREVIEW_SIDE))
-            image.save(file, "JPEG", quality=95)
-        return file.getvalue()
+        return small_jpeg(image_bytes(photo.image), PREVIEW_SIDE, settings, engine.pixels.wait_for)
 
     return router
