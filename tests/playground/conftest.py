@@ -1,11 +1,10 @@
-import os
-import shutil
 from contextlib import ExitStack
 
 import pytest
 from playwright.sync_api import sync_playwright
 
 from playground.visitor import Visitor
+from programs import program
 from server.harness import serving
 from textblind import Classifier, Settings
 from textblind.models.backbone import Backbone
@@ -13,10 +12,9 @@ from textblind.models.backbone import Backbone
 
 @pytest.fixture(scope="module")  # no longer, for Playwright keeps an event loop running on this thread
 def browser():
-    if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("chromium is not on PATH")
+    chromium = program("chromium", "chromium-browser")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=["--disable-gpu", "--disable-quic"])
+        yield playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu", "--disable-quic"])
 
 
 @pytest.fixture

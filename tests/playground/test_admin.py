@@ -75,3 +75,9 @@ def test_a_refused_job_is_explained_and_a_pending_one_can_be_cancelled(admin, re
 
     expect(admin["#jobs b"].first).to_have_text("cancelled")
     expect(admin["#action-notice"]).to_be_hidden()
+
+
+def test_swagger_uis_default_form_starts_a_job(visit, site):
+    docs = visit(site, "docs", extra_http_headers={"Authorization": f"Bearer {TOKEN}"})
+
+    assert docs.try_it_out("/mine", status=202)["parameters"]["samples"] == 256

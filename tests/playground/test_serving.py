@@ -1,6 +1,5 @@
 """How the pages reach a browser, and Swagger UI."""
 
-import json
 import subprocess
 import sys
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -40,24 +39,11 @@ def proxied(site):
         proxy.shutdown()
 
 
-def try_it_out(docs, path, media_type="multipart/form-data"):
-    """Swagger UI's answer to its own default values, with a file where it asks for one."""
-    route = docs[f'.opblock-post:has([data-path="{path}"])']
-    route.locator(".opblock-summary-control").click()
-    route.get_by_label("Request content type").select_option(media_type)
-    route.get_by_role("button", name="Try it out").click()
-    if media_type == "multipart/form-data":
-        route.locator("[type=file]").set_input_files({"name": "a.png", "mimeType": "image/png", "buffer": png()})
-    route.get_by_role("button", name="Execute").click()
-    answer = route.locator(".live-responses-table .response")
-    expect(answer.locator(".response-col_status")).to_have_text("200")
-    return json.loads(answer.locator(".highlight-code pre").text_content())
-
-
 def test_swagger_ui_uploads_a_file_with_its_default_values(visit, site):
     docs, expected = visit(site, "docs"), site.classify().json()
-    assert try_it_out(docs, "/classify") == expected
-    assert try_it_out(docs, "/classify/batch") == {"results": [expected]}
+    assert docs.try_it_out("/classify", file=png()) == expected
+    assert docs.try_it_out("/classify/batch", file=png()) == {"results": [expected]}
+    assert docs.try_it_out("/embed", file=png()) == site.post("/embed", files={"images": png()}).json()
 
 
 def test_both_pages_work_behind_a_proxy_under_a_path(visit, proxied):
@@ -65,7 +51,7 @@ def test_both_pages_work_behind_a_proxy_under_a_path(visit, proxied):
     visitor.settled()
     expect(visitor["#snippet"]).to_contain_text(f"curl {proxied}/classify")
     visitor.page.get_by_role("link", name="API docs").click()
-    assert try_it_out(visitor, "/classify", "application/json")["label"] in ("cat", "goose")
+    assert visitor.try_it_out("/classify", "application/json")["label"] in ("cat", "goose")
 
 
 def test_the_pages_allow_only_their_own_files(site):

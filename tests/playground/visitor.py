@@ -1,5 +1,6 @@
 """A person at the playground."""
 
+import json
 from io import BytesIO
 
 from PIL import Image
@@ -66,3 +67,17 @@ class Visitor:
         stores = self.page.evaluate("JSON.stringify([localStorage, sessionStorage, location.href])")
         urls = [request.url for request in self.requests]
         return str([self.page.content(), fields, stores, self.page.context.storage_state(indexed_db=True), urls])
+
+    def try_it_out(self, path, media_type="multipart/form-data", file=None, status=200):
+        """At /docs: Swagger UI's answer to its own default values."""
+        route = self[f'.opblock-post:has([data-path="{path}"])']
+        route.locator(".opblock-summary-control").click()
+        route.get_by_role("button", name="Try it out").click()
+        route.locator(".parameters input").first.wait_for()
+        route.get_by_label("Request content type").select_option(media_type)
+        if file:
+            route.locator("[type=file]").set_input_files({"name": "a.png", "mimeType": "image/png", "buffer": file})
+        route.get_by_role("button", name="Execute").click()
+        answer = route.locator(".live-responses-table .response")
+        assert answer.locator(".response-col_status").text_content() == str(status)
+        return json.loads(answer.locator(".highlight-code pre").text_content())

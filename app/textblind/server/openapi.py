@@ -12,6 +12,7 @@ def body(model: type[Input], *, form: bool = True) -> dict[str, Any]:
 
 def _as_form(model: type[Input]) -> dict[str, Any]:
     form = _schema(model)
+    del form["additionalProperties"]  # schemathesis crashes on negating it beside a list of files
     for name, schema in form["properties"].items():
         if name in ("image", "images"):
             schema.pop("examples", None)

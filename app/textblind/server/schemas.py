@@ -35,7 +35,7 @@ class BatchResponse(BaseModel):
 class EmbedRequest(Input):
     model_config = ConfigDict(json_schema_extra={"examples": [{"texts": ["a photo of a cat."]}]})
 
-    images: list[Image] = Field([], fail_fast=True)
+    images: list[Image] = Field(default_factory=list, fail_fast=True)  # given a default, /docs would offer no file
     texts: list[str] = Field([], fail_fast=True, description="Embedded as they are, with no template.")
     defense: DefenseChoice | None = Field(default=None, description="By default, the server's.", examples=["auto"])
     circuit: str | None = Field(
@@ -91,7 +91,7 @@ class HfResponse(RootModel[list[HfPrediction]]):
 
 class MineRequest(Recipe):
     model: str | None = Field(
-        None, description="The served classifier, by default, or vision-language model.", examples=[None]
+        None, description="The served classifier, by default, or vision-language model.", examples=[""]
     )
     images: list[Image] = Field([], fail_fast=True, description="Clean photos like those you classify.", examples=[[]])
     activate: bool = Field(True, description="Serve the circuit, unless it is worse than the active one.")
