@@ -7,7 +7,6 @@ import socketserver
 import struct
 import sys
 import threading
-import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -38,14 +37,6 @@ def local(command, replacements=None):
     """A command of the image, as this environment runs it."""
     name, *arguments = json.loads(substitute(json.dumps(command), replacements or {}))
     return [Path(sys.executable).with_name(name), *arguments]
-
-
-def until(condition, timeout=60):
-    deadline = time.monotonic() + timeout
-    while not (result := condition()):
-        assert time.monotonic() < deadline, f"still false after {timeout} s"
-        time.sleep(0.1)
-    return result
 
 
 @contextmanager

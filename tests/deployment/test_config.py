@@ -9,8 +9,10 @@ import pytest
 import yaml
 
 from deployment.stack import ALERTS, DASHBOARD, DOCKER, ROOT, SERVE, SERVICES
+from programs import program
 from textblind import Settings
 from textblind.schemas import Failure
+from textblind.server.metrics import Metrics
 
 SECRETS = {"TEXTBLIND_ADMIN_TOKEN", "TEXTBLIND_API_KEY"}
 
@@ -90,14 +92,14 @@ def test_every_error_page_of_the_proxy_has_the_apis_shape():
         assert Failure.model_validate_json(body).error.message
 
 
-def test_prometheus_looks_up_every_replica(program):
+def test_prometheus_looks_up_every_replica():
     config = DOCKER / "prometheus/prometheus.yml"
     subprocess.run([program("promtool"), "check", "config", config], check=True)
     [lookup] = yaml.safe_load(config.read_text())["scrape_configs"][0]["dns_sd_configs"]
     assert (lookup["names"], lookup["type"], str(lookup["port"])) == (["api"], "A", SERVE[-1])
 
 
-def test_every_alert_fires_and_stays_quiet(program):
+def test_every_alert_fires_and_stays_quiet():
     file = DOCKER / "prometheus/rules.test.yml"
     subprocess.run([program("promtool"), "test", "rules", file], check=True)
     cases = [case for test in yaml.safe_load(file.read_text())["tests"] for case in test["alert_rule_test"]]
@@ -107,6 +109,12 @@ def test_every_alert_fires_and_stays_quiet(program):
 
 def test_the_manual_lists_every_alert():
     assert re.findall(r"^\| `(Textblind\w+)`", (ROOT / "docs/deployment.md").read_text(), re.MULTILINE) == ALERTS
+
+
+def test_the_manual_lists_every_metric():
+    listed = re.findall(r"^\| `([a-z_]+?)(?:_total)?[{`]", (ROOT / "docs/deployment.md").read_text(), re.MULTILINE)
+    served = {family.name for family in Metrics().registry.collect() if family.name.startswith("textblind_")}
+    assert served <= {f"textblind_{name}" for name in listed}
 
 
 def test_grafana_is_pointed_at_the_dashboard_and_at_prometheus():

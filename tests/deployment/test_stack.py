@@ -17,8 +17,10 @@ import pytest
 import redis
 
 import servers
+from cluster import eventually
 from deployment import stack
-from deployment.stack import DASHBOARD, ENTRYPOINT, HEALTH_CHECK, RULES, SERVE, SERVICES, local, until
+from deployment.stack import DASHBOARD, ENTRYPOINT, HEALTH_CHECK, RULES, SERVE, SERVICES, local
+from programs import program
 from textblind.schemas import Failure
 from textblind.settings import MB
 
@@ -28,7 +30,7 @@ HOSTS = ["127.0.0.2", "127.0.0.3"]
 
 
 @pytest.fixture(scope="module")
-def site(program, small, tmp_path_factory):
+def site(small, tmp_path_factory):
     haproxy, prometheus, redis_server = map(program, ["haproxy", "prometheus", "redis-server"])
     folder, port, redis_port = tmp_path_factory.mktemp, servers.free_port(), servers.free_port()
     data, redis_url, in_dns = folder("data"), f"redis://127.0.0.1:{redis_port}/0", list(HOSTS)
@@ -45,10 +47,12 @@ def site(program, small, tmp_path_factory):
         start(servers.running(local(ENTRYPOINT + SERVICES["worker"]["command"]), 0, None, worker_env))
         monitor = start(stack.prometheus(prometheus, folder("prometheus"), [f"{host}:{port}" for host in HOSTS]))
         for host, replica in replicas.items():
-            until(lambda host=host, p=replica.process: p.poll() or servers.answers(f"http://{host}:{port}/readyz"), 180)
+            eventually(
+                lambda host=host, p=replica.process: p.poll() or servers.answers(f"http://{host}:{port}/readyz"), 180
+            )
             assert replica.process.poll() is None, replica.log.read_text()
         proxy = start(stack.proxy(haproxy, folder("proxy"), in_dns, port))
-        until(lambda: servers.answers(f"{proxy.url}/readyz"))
+        eventually(lambda: servers.answers(f"{proxy.url}/readyz"))
         client = start(httpx.Client(base_url=proxy.url, timeout=60))
         yield SimpleNamespace(
             client=client,
@@ -92,7 +96,7 @@ def exchange(url, request):
 def test_the_proxy_follows_replicas_as_they_come_and_go(site, classify):
     for hosts in HOSTS, HOSTS[:1], HOSTS:
         site.in_dns[:] = hosts
-        until(lambda hosts=hosts: answering(site) == hosts)
+        eventually(lambda hosts=hosts: answering(site) == hosts)
         assert classify() == 200
 
 
@@ -116,7 +120,7 @@ def test_the_api_refuses_a_body_before_the_proxy_has_it(site):
     assert "128 MB" in error.message
 
 
-def test_the_proxys_own_errors_have_the_apis_shape(program, tmp_path):
+def test_the_proxys_own_errors_have_the_apis_shape(tmp_path):
     in_dns, request = [], b"GET /docs HTTP/1.1\r\nHost: api\r\n\r\n"
     with (
         socket.create_server(("127.0.0.1", 0)) as dying,
@@ -126,7 +130,7 @@ def test_the_proxys_own_errors_have_the_apis_shape(program, tmp_path):
         status, error = exchange(proxy.url, request)
         assert (status, error.code) == (503, "unavailable")
         assert httpx.get(f"{proxy.url}/?key=hush").headers["Retry-After"] == "5"
-        until(lambda: proxy.log.read_text().count('"status":503') == 2)
+        eventually(lambda: proxy.log.read_text().count('"status":503') == 2)
         assert "hush" not in proxy.log.read_text()
 
         def die_on_a_request():
@@ -139,10 +143,10 @@ def test_the_proxys_own_errors_have_the_apis_shape(program, tmp_path):
 
         pool.submit(die_on_a_request)
         in_dns.append("127.0.0.1")
-        until(lambda: servers.answers(f"{proxy.url}/readyz"))
+        eventually(lambda: servers.answers(f"{proxy.url}/readyz"))
         status, error = exchange(proxy.url, request)
         assert (status, error.code) == (502, "bad_gateway")
-        until(lambda: '"status":502' in proxy.log.read_text())
+        eventually(lambda: '"status":502' in proxy.log.read_text())
         assert '"status":200' not in proxy.log.read_text()
 
 
@@ -152,7 +156,7 @@ def test_health_checks_tell_up_from_down(site):
 
     assert passes(local(HEALTH_CHECK, {"127.0.0.1": HOSTS[0], "8000": site.port}))
     assert not passes(local(HEALTH_CHECK, {"127.0.0.1": HOSTS[0], "8000": site.port, "/readyz": "/mine"}))
-    until(lambda: passes(local(SERVICES["worker"]["healthcheck"]["test"][1:]), site.worker_env))
+    eventually(lambda: passes(local(SERVICES["worker"]["healthcheck"]["test"][1:]), site.worker_env))
 
 
 def test_redis_keeps_what_it_acknowledges(site):
@@ -178,7 +182,7 @@ def test_every_query_of_the_dashboard_and_the_rules_has_data(site, classify):
         return not waiting and {query: values(query) for query in expected} == expected
 
     try:
-        until(all_answered)
+        eventually(all_answered)
     finally:
         assert not waiting
     groups = httpx.get(f"{site.prometheus}/api/v1/rules").json()["data"]["groups"]
@@ -187,7 +191,7 @@ def test_every_query_of_the_dashboard_and_the_rules_has_data(site, classify):
 
 def test_stopping_a_replica_under_traffic_fails_no_request(site, classify):
     """Last, because it leaves one replica. The stopped one stays in DNS, as it does while it drains."""
-    until(lambda: answering(site) == HOSTS)
+    eventually(lambda: answering(site) == HOSTS)
     leaving, statuses = site.replicas[HOSTS[1]].process, []
 
     def send():
@@ -196,7 +200,7 @@ def test_stopping_a_replica_under_traffic_fails_no_request(site, classify):
 
     with ThreadPoolExecutor(4) as pool:
         senders = [pool.submit(send) for _ in range(4)]
-        until(lambda: len(statuses) >= 8)
+        eventually(lambda: len(statuses) >= 8)
         leaving.terminate()
     assert [sender.exception() for sender in senders] == [None] * 4
     assert Counter(statuses) == {200: 80}
