@@ -208,6 +208,5 @@ class Classifier:
 
             return Miner(self.backbone, limits=self.settings, report=report).run()
 
-        if self.settings.circuit:
-            return Circuit.load(self.settings.circuit)
-        return shelf.find_or_mine(self.settings.data_dir, self.backbone.fingerprint, self.backbone.name, mine)
+        settings, backbone = self.settings, self.backbone
+        return shelf.find_or_mine(settings.circuit, settings.data_dir, backbone.fingerprint, backbone.name, mine)

@@ -24,8 +24,10 @@ def find(data_dir: Path, fingerprint: str) -> Circuit | None:
     return Circuit.load(kept) if kept.exists() else shipped(fingerprint)
 
 
-def find_or_mine(data_dir: Path, fingerprint: str, model: str, mine: Callable[[], Circuit]) -> Circuit:
-    if circuit := find(data_dir, fingerprint):
+def find_or_mine(
+    pinned: Path | None, data_dir: Path, fingerprint: str, model: str, mine: Callable[[], Circuit]
+) -> Circuit:
+    if circuit := Circuit.load(pinned) if pinned else find(data_dir, fingerprint):
         return circuit
     with mining_lock(data_dir, fingerprint):
         if not (circuit := find(data_dir, fingerprint)):

@@ -11,9 +11,9 @@ from huggingface_hub import hf_hub_download
 from PIL import Image
 from torch import Tensor
 
-from textblind.errors import ModelError, TextblindError, UnsupportedModel
+from textblind.errors import ModelError, UnsupportedModel
 from textblind.models import int8
-from textblind.models.checkpoint import Checkpoint
+from textblind.models.checkpoint import Checkpoint, loading
 from textblind.models.dense import Dense
 from textblind.models.runtime import Runtime, cores
 from textblind.models.tower import Tower
@@ -47,15 +47,8 @@ class Backbone:
         """Load `settings.model`: a Hugging Face id, an open_clip `ARCHITECTURE:TAG`, or a folder."""
         runtime = Runtime.choose(settings)
         torch.set_num_threads(min(torch.get_num_threads(), cores()))
-        try:
+        with loading(f"the model {settings.model}"):
             checkpoint = _read(settings.model)
-        except TextblindError:
-            raise
-        except Exception as error:  # the libraries raise many kinds for a wrong name, no network or a damaged file
-            raise ModelError(
-                f"Could not load the model {settings.model}. Check the name and the network, or download it and "
-                f"name its folder. The cause: {' '.join(str(error).split())[:400]}"
-            ) from error
         return cls(settings.model, checkpoint, runtime, differentiable=differentiable)
 
     def fit(self, image: Image.Image) -> Image.Image:

@@ -2,8 +2,6 @@
 
 import logging
 import string
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -43,10 +41,7 @@ def load(name: str) -> Checkpoint:
             "it has no pooling head": getattr(vision, "vision_use_head", True),
         },
     )
-    with no_loading_bar():
-        model, report = AutoModel.from_pretrained(name, dtype=torch.float32, output_loading_info=True)
-    if missing := sorted(report["missing_keys"]):  # transformers would fill them with noise
-        raise ModelError(f"{name} lacks {len(missing)} weights, such as {missing[0]}. Save or download it again.")
+    model = whole(AutoModel, name, torch.float32)
     return Checkpoint(
         tower(model),
         _preprocess(name, AutoImageProcessor.from_pretrained(name), vision.image_size),
@@ -56,14 +51,17 @@ def load(name: str) -> Checkpoint:
     )
 
 
-@contextmanager
-def no_loading_bar() -> Iterator[None]:
-    """Reading mapped weights takes no time. Downloads, which do, keep their bars."""
+def whole(kind: Any, name: str, dtype: torch.dtype) -> Any:
+    """A transformers model with all of its weights."""
+    # Reading mapped weights takes no time. Downloads, which do, keep their bars.
     previous = set_tqdm_hook(lambda bar, args, kwargs: bar(*args, **kwargs | {"disable": True}))
     try:
-        yield
+        model, report = kind.from_pretrained(name, dtype=dtype, output_loading_info=True)
     finally:
         set_tqdm_hook(previous)
+    if missing := sorted(report["missing_keys"]):  # transformers would fill them with noise
+        raise ModelError(f"{name} lacks {len(missing)} weights, such as {missing[0]}. Save or download it again.")
+    return model
 
 
 def tower(model: Any) -> Tower:

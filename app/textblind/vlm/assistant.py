@@ -44,6 +44,5 @@ class Assistant:
 
             return VlmMiner(self.vlm, limits=self.settings, report=report).run()
 
-        if self.settings.vlm_circuit:
-            return Circuit.load(self.settings.vlm_circuit)
-        return shelf.find_or_mine(self.settings.data_dir, self.vlm.fingerprint, self.vlm.name, mine)
+        settings, vlm = self.settings, self.vlm
+        return shelf.find_or_mine(settings.vlm_circuit, settings.data_dir, vlm.fingerprint, vlm.name, mine)

@@ -12,9 +12,10 @@ from PIL import Image
 from torch import Tensor
 from transformers import AttentionInterface, AutoModelForImageTextToText, AutoProcessor, PreTrainedConfig
 
-from textblind.errors import InvalidInput, ModelError, TextblindError, TooLarge, quoted
+from textblind.errors import InvalidInput, ModelError, TooLarge, quoted
 from textblind.labels import SURROGATE
-from textblind.models.from_transformers import no_loading_bar
+from textblind.models.checkpoint import loading
+from textblind.models.from_transformers import whole
 from textblind.models.runtime import Runtime, cores
 from textblind.models.tower import HAS_AMX, attention
 from textblind.settings import Settings
@@ -48,23 +49,10 @@ class Vlm:
         """`name` is a Hugging Face id or a folder."""
         runtime, source = Runtime.choose(settings), str(Path(name).expanduser())
         torch.set_num_threads(min(torch.get_num_threads(), cores()))
-        try:
+        with loading(f"the vision-language model {name}"):
             family_of(name, PreTrainedConfig.get_config_dict(source)[0].get("model_type"))
-            with no_loading_bar():
-                loaded: Any = AutoModelForImageTextToText.from_pretrained(
-                    source, dtype=runtime.dtype, output_loading_info=True
-                )
-            model, report = loaded
+            model = whole(AutoModelForImageTextToText, source, runtime.dtype)
             processor = AutoProcessor.from_pretrained(source)
-        except TextblindError:
-            raise
-        except Exception as error:  # transformers raises many kinds for a wrong name, no network or a damaged file
-            raise ModelError(
-                f"Could not load the vision-language model {name}. Check the name and the network, or download it "
-                f"and name its folder. The cause: {' '.join(str(error).split())[:400]}"
-            ) from error
-        if missing := sorted(report["missing_keys"]):  # transformers would fill them with noise
-            raise ModelError(f"{name} lacks {len(missing)} weights, such as {missing[0]}. Save or download it again.")
         if not processor.chat_template:
             raise ModelError(f"{name} has no chat template. Use the checkpoint that is tuned to follow instructions.")
         if runtime.device.type == "cpu" and runtime.dtype == torch.bfloat16 and not HAS_AMX:
