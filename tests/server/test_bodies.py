@@ -80,7 +80,7 @@ def test_labels_in_a_form_come_back_as_typed(api):
         ({"content": png()}, 422, "JSON"),
         ({"content": b"[" * 100_000}, 422, "JSON"),
         ({"content": json_body(defense="magic")}, 422, "redirect"),
-        ({"content": json_body(labels=["cat", "\ud83d"])}, 422, "labels"),
+        ({"content": json_body(labels=["cat", "\ud83d"])}, 422, r"'\ud83d' is not valid Unicode"),
         ({"content": json_body(image="")}, 422, "empty"),
         ({"content": json_body(image=b64(b"words"))}, 415, "not an image"),
         ({"content": json_body(image=b64(claiming_png(12_000, 12_000)))}, 413, "120 megapixels"),
