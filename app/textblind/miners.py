@@ -4,11 +4,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from textblind.errors import ModelError
 from textblind.images import ImageSource
 from textblind.mining.miner import Miner
 from textblind.mining.progress import Report
 from textblind.mining.recipe import Recipe
 from textblind.models.backbone import Backbone
+from textblind.models.hub import loading
 from textblind.settings import Settings
 from textblind.vlm.families import FAMILIES
 
@@ -24,8 +26,9 @@ def is_vlm(name: str) -> bool:
     from transformers import PreTrainedConfig
 
     try:
-        return PreTrainedConfig.get_config_dict(Path(name).expanduser())[0].get("model_type") in FAMILIES
-    except Exception:  # loading it as a classifier explains what is wrong
+        with loading(name):
+            return PreTrainedConfig.get_config_dict(Path(name).expanduser())[0].get("model_type") in FAMILIES
+    except ModelError:  # loading it as a classifier explains what is wrong
         return False
 
 

@@ -13,12 +13,13 @@ from PIL import Image
 from textblind.errors import InvalidInput
 from textblind.evaluation.datasets import Dataset, Sample
 from textblind.evaluation.scores import KEPT_FAILURES, Evaluation, Mistake, Run, cases, examine, none_first
-from textblind.evaluation.synthetic import Attack, scaled_within
+from textblind.evaluation.synthetic import Attack
 from textblind.evaluation.tally import Tally
 from textblind.images import decode
 from textblind.labels import identity, merged
 from textblind.mining.progress import Report, Stage
 from textblind.schemas import Defense, DefenseChoice
+from textblind.thumbnails import scaled_within
 from textblind.vlm.assistant import Assistant
 from textblind.vlm.questions import IGNORE_WRITING, LETTERS, Interview
 

@@ -15,6 +15,7 @@ from textblind.labels import identity
 from textblind.mining import overlays
 from textblind.mining.lettering import families_for
 from textblind.settings import Settings
+from textblind.thumbnails import scaled_within
 
 STICKER_SPAN = (0.45, 0.6)
 
@@ -31,13 +32,6 @@ class Attack(NamedTuple):
             raise InvalidInput(f"The {self.name} attack has no word but {quoted(label)}. Add another class or sticker.")
         word = wrong[rng.integers(len(wrong))]
         return self.overlay(image, word, rng).image, word
-
-
-def scaled_within(image: Image.Image, least: int, most: int) -> Image.Image:
-    """With its longer side between `least` and `most`. Pillow's `thumbnail` would leave a thin image no pixels."""
-    factor = min(max(*image.size, least), most) / max(image.size)
-    width, height = (max(1, round(factor * length)) for length in image.size)
-    return image.resize((width, height), reducing_gap=2)
 
 
 def written(style: str, words: Sequence[str]) -> Attack:

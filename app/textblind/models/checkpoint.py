@@ -1,12 +1,10 @@
 """What an adapter makes of a checkpoint, and the pieces that adapters share."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import NamedTuple
 
 from torch import Tensor, nn
 
-from textblind.errors import ModelError, TextblindError, UnsupportedModel
+from textblind.errors import UnsupportedModel
 from textblind.models.dense import Activation, Dense
 from textblind.models.preprocess import Preprocess
 from textblind.models.text import TextEncoder
@@ -19,19 +17,6 @@ class Checkpoint(NamedTuple):
     text: TextEncoder
     logit_scale: float
     logit_bias: float | None  # only in models trained with a sigmoid loss
-
-
-@contextmanager
-def loading(what: str) -> Iterator[None]:
-    try:
-        yield
-    except TextblindError:
-        raise
-    except Exception as error:  # the libraries raise many kinds for a wrong name, no network or a damaged file
-        raise ModelError(
-            f"Could not load {what}. Check the name and the network, or download it and name its folder. "
-            f"The cause: {' '.join(str(error).split())[:400]}"
-        ) from error
 
 
 def dense(linear: nn.Linear, activation: Activation = "none") -> Dense:

@@ -14,8 +14,8 @@ from transformers import AttentionInterface, AutoModelForImageTextToText, AutoPr
 
 from textblind.errors import InvalidInput, ModelError, TooLarge, quoted
 from textblind.labels import SURROGATE
-from textblind.models.checkpoint import loading
 from textblind.models.from_transformers import whole
+from textblind.models.hub import loading
 from textblind.models.runtime import Runtime, cores
 from textblind.models.tower import HAS_AMX, attention
 from textblind.settings import Settings
@@ -49,7 +49,7 @@ class Vlm:
         """`name` is a Hugging Face id or a folder."""
         runtime, source = Runtime.choose(settings), str(Path(name).expanduser())
         torch.set_num_threads(min(torch.get_num_threads(), cores()))
-        with loading(f"the vision-language model {name}"):
+        with loading(name, "vision-language model"):
             family_of(name, PreTrainedConfig.get_config_dict(source)[0].get("model_type"))
             model = whole(AutoModelForImageTextToText, source, runtime.dtype)
             processor = AutoProcessor.from_pretrained(source)
