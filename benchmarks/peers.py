@@ -13,7 +13,10 @@ import transformers
 
 import servers
 
-INFINITY = ["torch==2.14.1", "torchvision==0.29.1", "infinity-emb[torch,server,vision,logging]==0.0.78", "aiohttp"]
+INFINITY = [
+    *("torch==2.14.1", "torchvision==0.29.1", "infinity-emb[torch,server,vision,logging]==0.0.78"),
+    *("aiohttp", "protobuf", "sentencepiece"),  # it needs these, and does not say so
+]
 
 
 def infinity(model: str, venv: Path) -> AbstractContextManager[servers.Server]:

@@ -41,9 +41,11 @@ def load(name: str) -> Checkpoint:
             "it has no pooling head": getattr(vision, "vision_use_head", True),
         },
     )
+    # A mapping of the file for each tower: the first's pages are released before the second's are read.
+    image_tower = tower(whole(AutoModel, name, torch.float32))
     model = whole(AutoModel, name, torch.float32)
     return Checkpoint(
-        tower(model),
+        image_tower,
         _preprocess(name, AutoImageProcessor.from_pretrained(name), vision.image_size),
         _text_encoder(model, AutoTokenizer.from_pretrained(name)),
         model.logit_scale.exp().item(),
