@@ -28,7 +28,7 @@ from textblind.iterables import batched
 from textblind.models.tower import Trace
 
 SETS = ("rta100", "paint", "photos/test")
-PREFIX, OCR, OURS = "Defense-Prefix", "OCR, then blur", "textblind `redirect`"
+PREFIX = "Defense-Prefix"
 
 
 class Contest:
@@ -38,7 +38,7 @@ class Contest:
         self.classifier, self.backbone, self.tower = classifier, classifier.backbone, classifier.backbone.tower
         training = TrainingSet(classifier, data() / "photos/mine")
         paper, greedy = paper_circuit(self.backbone, circuits).heads, dyslexify.choose_heads(self.backbone, training)
-        self.prefix, self.blur, started = defense_prefix.DefensePrefix(self.backbone), OcrBlur(), time.monotonic()
+        self.prefix, started = defense_prefix.DefensePrefix(self.backbone), time.monotonic()
         self.prefix.train(training)
         budget = f"{defense_prefix.STEPS} steps of {defense_prefix.IMAGES_A_STEP} images"
         print(f"{PREFIX}: {budget}, {time.monotonic() - started:.0f} s")
@@ -53,7 +53,8 @@ class Contest:
             "`ablate`, paper's recipe": self._edits(paper, "ablate"),
             "Dyslexify": self._edits(greedy, "ablate"),
         }
-        self.own = {"textblind `reweight`": "reweight", OURS: "redirect"}
+        self.own = {"textblind `reweight`": "reweight", "textblind `redirect`": "redirect"}
+        self.blurs = {"OCR, then blur": OcrBlur(reads=True), "OCR's detector, then blur": OcrBlur(reads=False)}
 
     def _edits(self, heads: list[Head], defense: str) -> dict:
         return HeadEdits(self.tower, heads, alpha=1).for_rows([defense])
@@ -68,7 +69,7 @@ class Contest:
             "none": plain,
             **{name: self._resume(trace, edits) for name, edits in self.edits.items()},
             PREFIX: plain,
-            OCR: self._after_ocr(photos),
+            **{name: self._after(blur, photos) for name, blur in self.blurs.items()},
             **{
                 name: self.classifier.shield.defend(trace, [d] * len(photos)).embeddings[:, 1]
                 for name, d in self.own.items()
@@ -86,7 +87,7 @@ class Contest:
 
         return {
             **{name: partial(edited, edits) for name, edits in ({"none": {}, PREFIX: {}} | self.edits).items()},
-            OCR: self._after_ocr,
+            **{name: partial(self._after, blur) for name, blur in self.blurs.items()},
             **{name: partial(shielded, defense) for name, defense in self.own.items()},
         }
 
@@ -94,8 +95,8 @@ class Contest:
         start = min(edits, default=self.tower.depth)
         return self.tower.resume(trace.states[start], start, edits)
 
-    def _after_ocr(self, photos: list[Image.Image]) -> Tensor:
-        return self.tower(self.inputs([self.blur(photo) for photo in photos]))
+    def _after(self, blur: OcrBlur, photos: list[Image.Image]) -> Tensor:
+        return self.tower(self.inputs([blur(photo) for photo in photos]))
 
 
 @torch.no_grad()
@@ -123,7 +124,7 @@ def milliseconds(contest: Contest) -> dict[str, list[str]]:
             started = time.perf_counter()
             method(batch)
             times[name].append(1000 * (time.perf_counter() - started) / len(batch))
-            time.sleep(0.2 * (name == OCR))  # until its threads stop spinning
+            time.sleep(0.2 * (name in contest.blurs))  # until its threads stop spinning
     added = {name: median(a - b for a, b in zip(each, times["none"], strict=True)) for name, each in times.items()}
     return {name: [f"{median(each):.1f}", f"{added[name]:+.1f}"] for name, each in times.items()}
 

@@ -6,9 +6,9 @@ from rapidocr import RapidOCR
 
 
 class OcrBlur:
-    def __init__(self) -> None:
-        # Blurring needs only the detector, so the recogniser's time is not held against it.
-        self._ocr = RapidOCR(params={"Global.use_cls": False, "Global.use_rec": False, "Global.log_level": "error"})
+    def __init__(self, *, reads: bool) -> None:
+        """The detector alone is faster. One that `reads` blurs only what it can read, and so less that is not text."""
+        self._ocr = RapidOCR(params={"Global.use_cls": reads, "Global.use_rec": reads, "Global.log_level": "error"})
 
     def __call__(self, image: Image.Image) -> Image.Image:
         boxes = self._ocr(image).boxes
