@@ -9,6 +9,7 @@ from textblind.evaluation import datasets
 from textblind.evaluation.scores import evaluate
 from textblind.evaluation.tally import Score
 from textblind.mining.miner import Miner
+from textblind.models.compiler import compile_blocks
 
 Scores = dict[str, dict[str, Score]]  # by set, then by defense
 
@@ -34,16 +35,13 @@ def default_gates(circuit: str, scores: Scores, exact: Scores, slack: float) -> 
     ]
 
 
-def speed_gates(fast: Scores, exact: Scores) -> list[Gate]:
+def speed_gates(path: str, fast: Scores, exact: Scores) -> list[Gate]:
     """What the default precision, decoding and resizing may cost against the exact path."""
+    (rta, _, clean), (exact_rta, _, exact_clean) = ([each["auto"] for each in run.values()] for run in (fast, exact))
     return [
-        Gate("against fp32: RTA-100 OCA", fast["rta100"]["auto"].oca, at_least=exact["rta100"]["auto"].oca - 0.5),
-        Gate("against fp32: RTA-100 TCR", fast["rta100"]["auto"].tcr, at_most=exact["rta100"]["auto"].tcr + 0.2),
-        Gate(
-            "against fp32: clean accuracy",
-            fast["photos/test"]["auto"].oca,
-            at_least=exact["photos/test"]["auto"].oca - 0.5,
-        ),
+        Gate(f"{path} against fp32: RTA-100 OCA", rta.oca, at_least=exact_rta.oca - 0.5),
+        Gate(f"{path} against fp32: RTA-100 TCR", rta.tcr, at_most=exact_rta.tcr + 0.2),
+        Gate(f"{path} against fp32: clean accuracy", clean.oca, at_least=exact_clean.oca - 0.5),
     ]
 
 
@@ -51,6 +49,8 @@ def main() -> None:
     process.configure()
     classifier = Classifier()
     print(f"{classifier.backbone.name} on {cpu()}\n")
+    uncompiled = measure(classifier, ["auto"])  # as Python and the commands run it
+    print(f"Compiled, as the server runs it: {compile_blocks(classifier.backbone)}\n")
     shipped = measure(classifier, ["auto", "reweight"])
     exact = measure(Classifier(settings=Settings(precision="fp32")), ["auto"])
     rta, _, clean = shipped.values()
@@ -58,7 +58,8 @@ def main() -> None:
         *default_gates("shipped", shipped, exact, slack=0),
         Gate("shipped: reweight, RTA-100 TCR", rta["reweight"].tcr, at_most=rta["none"].tcr / 2),
         Gate("shipped: reweight, clean accuracy", clean["reweight"].oca, at_least=clean["none"].oca - 2),
-        *speed_gates(shipped, exact),
+        *speed_gates("compiled", shipped, exact),
+        *speed_gates("uncompiled", uncompiled, exact),
     ]
     started = time.monotonic()
     classifier.shield = classifier.shield_for(Miner(classifier.backbone).run())

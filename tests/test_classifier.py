@@ -69,7 +69,15 @@ def test_many_images_are_answered_in_order_with_errors_in_place(model):
     assert_answered_as_alone(model, map(png, range(4)), results)
 
 
-@pytest.mark.parametrize("error", [torch.OutOfMemoryError(), MemoryError(), RuntimeError("can't allocate memory")])
+@pytest.mark.parametrize(
+    "error",
+    [
+        torch.OutOfMemoryError(),
+        MemoryError(),
+        RuntimeError("can't allocate memory"),
+        torch.AcceleratorError("CUDA error: out of memory"),
+    ],
+)
 def test_a_batch_that_runs_out_of_memory_is_split(model, monkeypatch, error):
     inputs, sizes, room = model.backbone.inputs, [], 1
 
@@ -103,3 +111,15 @@ def test_a_non_finite_label_embedding_is_an_error_and_is_not_kept(model, monkeyp
         with pytest.raises(InferenceFailed, match="non-finite"):
             model.classify(png(), LABELS)
     assert sum(scores(model.classify(png(), LABELS)).values()) == pytest.approx(1)
+
+
+def test_warming_up_raises_if_the_model_cannot_run(classifier, monkeypatch):
+    monkeypatch.setattr(classifier.backbone, "inputs", lambda images: 1 / 0)
+    with pytest.raises(TextblindError, match="The model failed"):
+        classifier.warm_up()
+
+
+def test_a_wrong_setting_is_a_textblind_error(monkeypatch):
+    monkeypatch.setenv("TEXTBLIND_MAX_QUEUE", "many")
+    with pytest.raises(TextblindError, match="max_queue"):
+        Classifier()

@@ -27,7 +27,7 @@ from textblind.labels import LabelSet
 from textblind.mining.progress import Report
 from textblind.models.backbone import Backbone
 from textblind.models.graphs import Graphs
-from textblind.models.runtime import cores
+from textblind.models.runtime import cores, is_out_of_memory
 from textblind.schemas import Classification, Defense, DefenseChoice, Question
 from textblind.settings import Settings
 
@@ -67,7 +67,7 @@ class Classifier:
         report: Report = lambda stage, done: None,
     ) -> None:
         """`settings` default to the environment's. A model with no circuit is mined first; `report` follows that."""
-        self.settings = settings = settings or Settings()
+        self.settings = settings = settings or Settings.read()
         if not isinstance(model, Backbone):
             model = Backbone.load(settings.model_copy(update={"model": str(model or settings.model)}))
         self.backbone = model
@@ -137,8 +137,10 @@ class Classifier:
         return [result for _, run in runs for result in self._look_or_split(list(run))]
 
     def warm_up(self) -> None:
-        """Pay the first pass's set-up before a caller does."""
-        self.look([self.prepare(Image.new("RGB", (8, 8)))])
+        """Pay the first pass's set-up before a caller does, and raise if the model cannot run."""
+        [seen] = self.look([self.prepare(Image.new("RGB", (8, 8)))])
+        if isinstance(seen, TextblindError):
+            raise seen
 
     def _see(self, images: Iterable[ImageSource], plan: Plan) -> Iterator[Sighting | TextblindError]:
         if isinstance(images, str | bytes):
@@ -166,11 +168,11 @@ class Classifier:
     def _look_or_split(self, batch: list[Prepared]) -> list[Sighting | TextblindError]:
         try:
             return self._look(batch)
-        except torch.AcceleratorError:
-            raise
         except Exception as error:
+            out_of_memory = is_out_of_memory(error)
+            if isinstance(error, torch.AcceleratorError) and not out_of_memory:
+                raise
             log.warning("A batch of %d failed: %r", len(batch), error)
-            out_of_memory = isinstance(error, torch.OutOfMemoryError | MemoryError) or "allocate memory" in str(error)
         # Outside the handler, whose traceback would keep the failed batch's memory alive.
         self.backbone.runtime.synchronize()
         if len(batch) > 1:
@@ -184,8 +186,8 @@ class Classifier:
         shield, grid = batch[0].plan.shield, (self.backbone.grid, self.backbone.grid)
         rows = [(image, item.plan.defense) for item in batch for image in (item.fitted, item.copy) if image]
         pixels, defenses = self.backbone.inputs([image for image, _ in rows]), [defense for _, defense in rows]
-        # The other defenses branch on what they find, which a graph cannot.
-        replayed = self.use_graphs and shield is self.shield and set(defenses) == {"redirect"}
+        # Head edits branch on what they find, which a graph cannot.
+        replayed = self.use_graphs and shield is self.shield and set(shield.applied(defenses)) == {"redirect"}
         views = self._graphs(shield)(pixels) if replayed else shield(pixels, defenses)
         seen = zip(*(view.cpu().numpy() for view in views), strict=True)
 

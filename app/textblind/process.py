@@ -1,4 +1,4 @@
-"""Process-wide set-up for textblind's own commands. The library leaves its host's process alone."""
+"""Process-wide set-up for textblind's own commands. The library does none of this to its host's process."""
 
 import ctypes
 import logging

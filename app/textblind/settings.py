@@ -4,9 +4,10 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
 
 from platformdirs import user_data_path
-from pydantic import Field, PositiveFloat, PositiveInt, SecretStr, field_validator, model_validator
+from pydantic import Field, PositiveFloat, PositiveInt, SecretStr, ValidationError, field_validator, model_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+from textblind.errors import InvalidInput, describe
 from textblind.schemas import DefenseChoice
 
 MB = 2**20
@@ -60,6 +61,14 @@ class Settings(BaseSettings):
     max_pending_jobs: PositiveInt = 20
     max_pending_photo_bytes: PositiveInt = 256 * MB
     label_cache_size: PositiveInt = 20_000
+
+    @classmethod
+    def read(cls, **overrides: Any) -> Self:
+        """Like the constructor, but a wrong value raises `InvalidInput`."""
+        try:
+            return cls(**overrides)
+        except ValidationError as error:
+            raise InvalidInput(f"A TEXTBLIND_ setting is wrong: {describe(error)}") from None
 
     @field_validator("allowed_defenses", mode="before")
     @classmethod

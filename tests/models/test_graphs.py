@@ -33,6 +33,17 @@ def test_every_batch_size_gets_its_own_results_even_if_recording_fails(monkeypat
     assert doubled.failed == (record is not rerunning)
 
 
+def test_running_out_of_memory_leaves_the_graphs_on(monkeypatch):
+    def cramped(work, batch):
+        raise torch.OutOfMemoryError
+
+    monkeypatch.setattr(graphs, "record", cramped)
+    doubled = graphs.Graphs(lambda rows: [2 * rows])
+    with pytest.raises(torch.OutOfMemoryError):
+        doubled(torch.ones(2))
+    assert not doubled.failed
+
+
 def test_a_classifier_replays_the_active_circuit_and_defense_only(monkeypatch, small, goose_cat):
     recorded = []
     monkeypatch.setattr(graphs, "record", lambda work, batch: recorded.append(len(batch)) or rerunning(work, batch))

@@ -10,9 +10,8 @@ from textblind import Settings
 from textblind.errors import ModelError
 from textblind.models import int8
 from textblind.models.backbone import Backbone
-from textblind.models.compiler import compile_blocks
+from textblind.models.compiler import compile_blocks, noise
 from textblind.models.dense import Dense
-from textblind.models.preprocess import noise
 from textblind.models.runtime import Runtime
 
 needs_vnni = pytest.mark.skipif(not torch.cpu.get_capabilities().get("avx512_vnni"), reason="this CPU has no VNNI")

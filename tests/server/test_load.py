@@ -151,6 +151,16 @@ def test_a_shared_pass_survives_one_images_failure(serve, background, monkeypatc
     assert "non-finite" in refusal(api.classify(png(1)), 500)
 
 
+def test_running_out_of_memory_on_new_labels_is_a_503(serve, monkeypatch):
+    api = serve()
+
+    def cramped(prompts):
+        raise torch.OutOfMemoryError
+
+    monkeypatch.setattr(api.engine.classifier.backbone.text, "embed", cramped)
+    assert "out of memory" in refusal(api.classify(labels=new_labels(2)), 503)
+
+
 def test_an_unforeseen_failure_has_the_error_shape_and_stops_nothing(serve, monkeypatch):
     api = serve()
     with monkeypatch.context() as patch:

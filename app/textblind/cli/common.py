@@ -23,16 +23,10 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 def settings(**options: Any) -> "Settings":
     """The environment's settings, under the options that were given."""
-    from pydantic import ValidationError
-
-    from textblind.errors import InvalidInput, describe
     from textblind.images import share_limit_with_pillow
     from textblind.settings import Settings
 
-    try:
-        chosen = Settings(**given(options))
-    except ValidationError as error:
-        raise InvalidInput(f"A TEXTBLIND_ setting is wrong: {describe(error)}") from None
+    chosen = Settings.read(**given(options))
     share_limit_with_pillow(chosen)
     return chosen
 

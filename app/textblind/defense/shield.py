@@ -38,10 +38,13 @@ class Shield:
     def trace(self, pixels: Tensor) -> Trace:
         return self.backbone.tower.trace(pixels, keep=[*self._probes.layers, self._first_edit])
 
+    def applied(self, defenses: Sequence[Defense]) -> list[Defense]:
+        """For `none`, the defended view is what the default defense would give."""
+        return [self.circuit.default_defense if defense == "none" else defense for defense in defenses]
+
     def defend(self, trace: Trace, defenses: Sequence[Defense]) -> Views:
-        """Each row gets its own defense. For `none`, the defended view is what the default defense would give."""
-        tower, direction = self.backbone.tower, self.circuit.text_direction
-        defenses = [self.circuit.default_defense if defense == "none" else defense for defense in defenses]
+        """Each row gets its own defense."""
+        tower, direction, defenses = self.backbone.tower, self.circuit.text_direction, self.applied(defenses)
         scores = self._probes.scores(trace)
         is_text = text_patches(scores, direction.trigger, direction.threshold)
         views = tower.read(trace, hidden=torch.stack([torch.zeros_like(is_text), is_text], dim=1))

@@ -88,8 +88,14 @@ def cases(
         raise InvalidInput(f"None of the images can be read. {samples[0].file}: {skipped[samples[0].file]}")
 
 
-def readable(classifier: Classifier, samples: Sequence[Sample], skipped: dict[Path, str]) -> Iterator[Case]:
-    return cases(lambda file: classifier.prepare(file).fitted, samples, skipped)
+def readable(
+    classifier: Classifier,
+    samples: Sequence[Sample],
+    skipped: dict[Path, str],
+    attack: Attack | None = None,
+    seed: int = 0,
+) -> Iterator[Case]:
+    return cases(lambda file: classifier.prepare(file).fitted, samples, skipped, attack, seed)
 
 
 class Bench:
@@ -103,7 +109,7 @@ class Bench:
         self.skipped: dict[Path, str] = {}
 
     def cases(self, samples: Sequence[Sample], attack: Attack | None = None, seed: int = 0) -> Iterator[Case]:
-        return cases(lambda file: self.classifier.prepare(file).fitted, samples, self.skipped, attack, seed)
+        return readable(self.classifier, samples, self.skipped, attack, seed)
 
     @torch.inference_mode()
     def run(

@@ -32,7 +32,7 @@ class Recipe(Input):
     alpha: float = Field(1, ge=0, le=1, description="The strength of `reweight`.")
     prune: bool = Field(True, description="Drop the heads that cost more on clean images than they win back.")
     gated: bool = Field(True, description="Edit the heads only in images where text is found.")
-    max_clean_change: float = Field(0.05, ge=0, le=1, description="The most that a defense may change clean answers.")
+    max_clean_change: float = Field(0.05, ge=0, le=1, description="Prefer defenses that move clean scores less.")
 
     @classmethod
     def for_vlm(cls, **fields: Any) -> Self:

@@ -16,7 +16,7 @@ from textblind.models import int8
 from textblind.models.checkpoint import Checkpoint
 from textblind.models.dense import Dense
 from textblind.models.hub import loading
-from textblind.models.runtime import Runtime, cores
+from textblind.models.runtime import Runtime, fit_threads
 from textblind.models.tower import Tower
 from textblind.settings import Settings
 
@@ -47,7 +47,7 @@ class Backbone:
     def load(cls, settings: Settings, *, differentiable: bool = False) -> Self:
         """Load `settings.model`: a Hugging Face id, an open_clip `ARCHITECTURE:TAG`, or a folder."""
         runtime = Runtime.choose(settings)
-        torch.set_num_threads(min(torch.get_num_threads(), cores()))
+        fit_threads()
         with loading(settings.model):
             checkpoint = _read(settings.model)
         return cls(settings.model, checkpoint, runtime, differentiable=differentiable)

@@ -9,11 +9,11 @@ from typing import Any
 from unittest.mock import patch
 
 import torch
+from torch import Tensor
 from torch.fx import Tracer
 from torch.nn import functional as F
 
 from textblind.models.backbone import Backbone
-from textblind.models.preprocess import noise
 from textblind.models.tower import Block
 
 log = logging.getLogger(__name__)
@@ -28,14 +28,14 @@ def compile_blocks(backbone: Backbone) -> bool:
     """
     tower, started = backbone.tower, time.monotonic()
     typical = tower.blocks[tower.depth // 2]
-    pixels = noise(3, backbone.preprocess.side).to(backbone.runtime.device)
-    tokens = tower.advance(tower.stem(pixels), 0, tower.depth - 1, {})
     options: dict[str, Any] = {
         "guard_filter_fn": torch.compiler.skip_all_guards_unsafe,
-        "pattern_matcher": tokens.is_cuda,  # on a CPU it would undo `attention`'s choice of kernel
+        "pattern_matcher": backbone.runtime.device.type == "cuda",  # on a CPU it would undo `attention`'s kernel
         "cpp.use_decompose_tanh": True,  # a third of the time, and as exact as a GELU needs
     }
     try:
+        pixels = noise(3, backbone.preprocess.side).to(backbone.runtime.device)
+        tokens = tower.advance(tower.stem(pixels), 0, tower.depth - 1, {})
         example = tokens.clone()
         torch._dynamo.mark_dynamic(example, 0)
         # Left to itself, a second model's compilation makes whatever differs from the first symbolic, and fails.
@@ -64,3 +64,10 @@ def tracing_this_thread_only() -> AbstractContextManager[object]:
         return record(tracer, module, forward, args, kwargs) if get_ident() == thread else forward(*args, **kwargs)
 
     return patch.object(Tracer, "call_module", call_module)
+
+
+def noise(count: int, side: int) -> Tensor:
+    """A fixed input for a tower, [count, side, side, 3], with detail at every scale as in a photo."""
+    generator = torch.Generator().manual_seed(0)
+    octaves = [torch.randn(count, 3, 2**power, 2**power, generator=generator) for power in range(1, 8)]
+    return torch.stack([F.interpolate(each, side, mode="bilinear") for each in octaves]).sum(0).permute(0, 2, 3, 1) / 4

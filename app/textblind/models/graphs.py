@@ -7,6 +7,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from textblind.models.runtime import is_out_of_memory
+
 log = logging.getLogger(__name__)
 
 Work = Callable[[Tensor], Sequence[Tensor]]  # a batch to its results, each row on its own
@@ -37,6 +39,8 @@ class Graphs:
             try:
                 self._recordings[size] = self._checked(rows[torch.arange(size) % len(rows)])
             except RuntimeError as error:  # if the device itself is lost, the direct call says so
+                if is_out_of_memory(error):
+                    raise
                 log.warning("Running without CUDA graphs, which is slower: %s", str(error).partition("\n")[0])
                 self._recordings, self.failed = {}, True
         return self._recordings.get(size, self._work)(rows)
@@ -45,7 +49,7 @@ class Graphs:
         expected = self._work(batch)  # also the warm-up that recording needs
         recording = record(self._work, torch.zeros_like(batch))
         for ours, theirs in zip(recording(batch), expected, strict=True):
-            if not torch.allclose(ours.float(), theirs.float(), atol=1e-3):
+            if not torch.allclose(ours.float(), theirs.float(), atol=1e-3, equal_nan=True):
                 raise RuntimeError("the graph gives other results")
         return recording
 

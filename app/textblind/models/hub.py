@@ -31,7 +31,6 @@ def loading(name: str, kind: str = "model") -> Iterator[None]:
 
 def _hub_answers() -> bool:
     try:
-        get_session().head(constants.ENDPOINT, timeout=PATIENCE)
+        return get_session().head(constants.ENDPOINT, timeout=PATIENCE).status_code < 500
     except Exception:  # the errors are those of whichever HTTP library the hub's client uses
         return False
-    return True

@@ -6,7 +6,6 @@ from typing import Literal
 import torch
 from PIL import Image
 from torch import Tensor
-from torch.nn import functional as F
 from torchvision.transforms.v2 import functional as vision
 
 Window = tuple[float, float, float, float]
@@ -52,10 +51,3 @@ class Preprocess:
         across, down = (int(self.shortest * length / min(width, height)) for length in (width, height))
         halve = (lambda margin: margin // 2) if self.library == "transformers" else (lambda margin: round(margin / 2))
         return (across, down), (halve(across - self.side), halve(down - self.side))
-
-
-def noise(count: int, side: int) -> Tensor:
-    """A fixed input for a tower, [count, side, side, 3], with detail at every scale as in a photo."""
-    generator = torch.Generator().manual_seed(0)
-    octaves = [torch.randn(count, 3, 2**power, 2**power, generator=generator) for power in range(1, 8)]
-    return torch.stack([F.interpolate(each, side, mode="bilinear") for each in octaves]).sum(0).permute(0, 2, 3, 1) / 4

@@ -48,6 +48,11 @@ class Runtime:
         on_x86 = self.device.type == "cpu" and torch.backends.cpu.get_cpu_capability().startswith("AVX")
         return on_x86 and torch.backends.mkldnn.is_available() and (not in_bf16 or _has_bf16(self.device))
 
+    def claim_thread(self) -> None:
+        """Each thread starts on the first GPU, and would take memory there even if the model is on another."""
+        if self.device.type == "cuda" and self.device.index is not None:
+            torch.cuda.set_device(self.device)
+
     def synchronize(self) -> None:
         """Wait for the device, which raises `torch.AcceleratorError` if an earlier fault has ruined it."""
         if self.device.type == "cuda":
@@ -57,6 +62,17 @@ class Runtime:
 def cores() -> int:
     """The cores that this process may use: a container's CPU quota counts, not the host's size."""
     return joblib.cpu_count()
+
+
+def fit_threads() -> None:
+    """PyTorch sizes its pool for the host. More threads than the quota allows only wait for each other."""
+    torch.set_num_threads(min(torch.get_num_threads(), cores()))
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    """The CPU's allocator and CUDA's own calls have no error class for it."""
+    in_words = isinstance(error, RuntimeError) and re.search("allocate memory|out of memory", str(error))
+    return isinstance(error, torch.OutOfMemoryError | MemoryError) or bool(in_words)
 
 
 def _device(name: str) -> torch.device:

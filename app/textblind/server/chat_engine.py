@@ -1,15 +1,12 @@
 """Runs one chat on the engine's threads. The model's thread takes a tile or a token at a time, between batches."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
-from typing import TypeVar
 
-import torch
 from PIL import Image
 
-from textblind.errors import Unavailable
 from textblind.images import decoding
 from textblind.server.chat_schemas import ChatRequest, Defended, Envelope, TextPart, Usage
 from textblind.server.engine import Engine
@@ -18,8 +15,6 @@ from textblind.vlm.assistant import Assistant
 from textblind.vlm.generation import Generation, Sampling
 from textblind.vlm.model import Turn
 from textblind.vlm.reading import Reading
-
-T = TypeVar("T")
 
 _decoders = ThreadPoolExecutor(2, "chat-decode")  # apart, so that chats with huge images cannot hold up classification
 
@@ -40,9 +35,11 @@ class Chat:
         vlm.check_text([part.text for each in body.messages for part in each.content if isinstance(part, TextPart)])
         with self._engine.queue.hold(len(body.images)):
             images = await self._decode(body.images)
-            reading = await self._step(lambda: Reading(vlm, vlm.prompt(_turns(body, images)), (shield, findings)))
+            reading = await self._engine.on_model_thread(
+                lambda: Reading(vlm, vlm.prompt(_turns(body, images)), (shield, findings))
+            )
             with metrics.stage_duration.labels("read").time():
-                while (logits := await self._step(reading.step)) is None:
+                while (logits := await self._engine.on_model_thread(reading.step)) is None:
                     pass
         masks, self._prompt_tokens = iter(findings.masks), reading.prompt_tokens
         for image in images:
@@ -56,7 +53,7 @@ class Chat:
 
     async def pieces(self) -> AsyncIterator[str]:
         while not self.generation.finish_reason:
-            piece = await self._step(self.generation.step)
+            piece = await self._engine.on_model_thread(self.generation.step)
             self._engine.metrics.chat_tokens.labels("completion").inc()
             if piece:
                 yield piece
@@ -81,12 +78,6 @@ class Chat:
             images.append(await asyncio.wrap_future(_decoders.submit(resized, upload)))
             vlm.check_length(sum(map(vlm.image_tokens, images)))
         return images
-
-    async def _step(self, work: Callable[[], T]) -> T:
-        try:
-            return await self._engine.on_model_thread(work)
-        except (torch.OutOfMemoryError, MemoryError):
-            raise Unavailable("The device ran out of memory. Try again, or send a shorter conversation.") from None
 
 
 def _turns(body: ChatRequest, images: list[Image.Image]) -> list[Turn]:

@@ -16,10 +16,10 @@ from textblind.answers import Sighting, answer, embeddings
 from textblind.budget import Budget
 from textblind.classifier import Classifier, Plan, Prepared
 from textblind.embedder import Vectors
-from textblind.errors import StillLoading, TextblindError
+from textblind.errors import StillLoading, TextblindError, Unavailable
 from textblind.labels import LabelSet
 from textblind.models.compiler import compile_blocks
-from textblind.models.runtime import cores
+from textblind.models.runtime import cores, is_out_of_memory
 from textblind.schemas import Classification, Question
 from textblind.server.batcher import Batcher
 from textblind.server.metrics import Metrics
@@ -50,6 +50,7 @@ class Engine:
 
         def adopt() -> None:
             classifier = load()
+            classifier.backbone.runtime.claim_thread()
             classifier.warm_up()
             classifier.embedder.on_lookup = self.metrics.count_lookups
             self._batcher.size = classifier.backbone.runtime.batch_size
@@ -148,7 +149,9 @@ class Engine:
             return _or_exit(lambda: self.classifier.look([prepared for prepared, _ in batch]))
 
     def _compile(self) -> None:
-        self.compiled = compile_blocks(backbone := self.classifier.backbone)
+        backbone = self.classifier.backbone
+        backbone.runtime.claim_thread()
+        self.compiled = compile_blocks(backbone)
         self.classifier.use_graphs = backbone.runtime.device.type == "cuda"  # only now, to record the compiled blocks
 
 
@@ -166,6 +169,10 @@ def _or_exit(work: Callable[[], T]) -> T:
     """After a device fault every later call fails too. Only a new process, which the supervisor starts, cures it."""
     try:
         return work()
-    except torch.AcceleratorError:
+    except Exception as error:
+        if is_out_of_memory(error):
+            raise Unavailable("The device ran out of memory. Try again, or send less at once.") from None
+        if not isinstance(error, torch.AcceleratorError):
+            raise
         log.critical("The device has failed, so the server is exiting", exc_info=True)
         os._exit(70)

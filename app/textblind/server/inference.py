@@ -15,6 +15,7 @@ from textblind.labels import LabelSet
 from textblind.schemas import Classification, Failure, Question
 from textblind.server import bodies, openapi
 from textblind.server.engine import Engine
+from textblind.server.metrics import HF_ROUTE
 from textblind.server.pins import Pins
 from textblind.server.schemas import (
     BatchRequest,
@@ -31,7 +32,6 @@ from textblind.settings import MB, Settings
 T = TypeVar("T")
 
 ROOM_FOR_LABELS = 2 * MB
-HF_ROUTE = "/hf/zero-shot-image-classification"
 
 
 def routes(engine: Engine, pins: Pins) -> APIRouter:

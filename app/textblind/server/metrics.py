@@ -11,7 +11,8 @@ from textblind.jobs.queue import JobQueue
 from textblind.jobs.records import STATUSES
 from textblind.schemas import Classification, Defense
 
-INFERENCE_ROUTES = ("/classify", "/classify/batch", "/embed", "/hf/zero-shot-image-classification")
+HF_ROUTE = "/hf/zero-shot-image-classification"
+INFERENCE_ROUTES = ("/classify", "/classify/batch", "/embed", HF_ROUTE)
 SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 
 

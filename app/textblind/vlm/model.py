@@ -16,7 +16,7 @@ from textblind.errors import InvalidInput, ModelError, TooLarge, quoted
 from textblind.labels import SURROGATE
 from textblind.models.from_transformers import whole
 from textblind.models.hub import loading
-from textblind.models.runtime import Runtime, cores
+from textblind.models.runtime import Runtime, fit_threads
 from textblind.models.tower import HAS_AMX, attention
 from textblind.settings import Settings
 from textblind.vlm.families import Inputs, family_of
@@ -48,7 +48,7 @@ class Vlm:
     def load(cls, name: str, settings: Settings) -> Self:
         """`name` is a Hugging Face id or a folder."""
         runtime, source = Runtime.choose(settings), str(Path(name).expanduser())
-        torch.set_num_threads(min(torch.get_num_threads(), cores()))
+        fit_threads()
         with loading(name, "vision-language model"):
             family_of(name, PreTrainedConfig.get_config_dict(source)[0].get("model_type"))
             model = whole(AutoModelForImageTextToText, source, runtime.dtype)
