@@ -51,7 +51,7 @@ class Miner:
         report: Report = lambda stage, done: None,
     ) -> None:
         self._backbone, self._recipe, self._on_scenes = backbone, (recipe := recipe or Recipe()), photos is None
-        self._corpus = Corpus(backbone, photos, limits or Settings(), recipe.seed)
+        self._corpus = Corpus(backbone, photos, limits or Settings.read(), recipe.seed)
         self._rng = np.random.default_rng(recipe.seed)
         self._words = vocabulary(recipe, self._on_scenes, self._rng)
         self._checked: tuple[Trial, Outcome] | None = None

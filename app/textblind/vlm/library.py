@@ -24,7 +24,7 @@ def defend(
     with defend(model) as findings:
         tokens = model.generate(**inputs)
     """
-    vision, settings = Vision(model), Settings()
+    vision, settings = Vision(model), Settings.read()
     if not isinstance(circuit, Circuit):
         file = circuit or settings.vlm_circuit
         circuit = Circuit.load(Path(file)) if file else shelf.find(settings.data_dir, vision.fingerprint)

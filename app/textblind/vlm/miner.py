@@ -37,7 +37,7 @@ class VlmMiner:
         report: Report = lambda stage, done: None,
     ) -> None:
         self._vlm, self._recipe = vlm, (recipe := recipe or Recipe.for_vlm())
-        self._corpus = Corpus(vlm, photos, limits or Settings(), recipe.seed)
+        self._corpus = Corpus(vlm, photos, limits or Settings.read(), recipe.seed)
         self._rng = np.random.default_rng(recipe.seed)
         self._words = vocabulary(recipe, photos is None, self._rng)
         self._checked: tuple[VlmTrial, Outcome] | None = None
