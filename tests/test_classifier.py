@@ -5,7 +5,7 @@ from PIL import ExifTags, Image
 
 from inputs.pictures import encoded, picture, png
 from textblind import Classification, Classifier, Settings
-from textblind.errors import BrokenImage, InferenceFailed, NotAnImage, Unavailable
+from textblind.errors import BrokenImage, InferenceFailed, NotAnImage, TextblindError, Unavailable
 
 LABELS = ["cat", "goose"]
 
