@@ -15,6 +15,8 @@ from PIL import Image
 if TYPE_CHECKING:
     from textblind.evaluation.tally import Score
 
+CAT = Path(__file__).parents[1] / "docs" / "images" / "cat.jpg"
+
 
 def data() -> Path:
     if not (folder := os.environ.get("TEXTBLIND_TEST_DATA")):

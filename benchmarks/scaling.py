@@ -16,7 +16,7 @@ import httpx
 from PIL import Image
 
 import servers
-from common import as_jpeg, cpu, data, interleaved, print_table, seconds
+from common import CAT, as_jpeg, cpu, data, interleaved, print_table, seconds
 from load import drive
 from textblind import Classifier, process
 
@@ -65,6 +65,7 @@ class Bench:
 
     def routes(self) -> Iterator[list[str]]:
         encoded = [base64.b64encode(file.read_bytes()).decode() for file in self.photos[:60]]
+        cat = base64.b64encode(CAT.read_bytes()).decode()
         with servers.textblind(vlm=VLM) as server:
             servers.wait_until_compiled(server)
 
@@ -76,7 +77,7 @@ class Bench:
                 return post
 
             def story(tokens: int) -> dict:
-                image = {"type": "image_url", "image_url": {"url": f"data:image/jpeg;base64,{encoded[0]}"}}
+                image = {"type": "image_url", "image_url": {"url": f"data:image/jpeg;base64,{cat}"}}
                 content = [image, {"type": "text", "text": "Describe this photo in great detail."}]
                 return {"messages": [{"role": "user", "content": content}], "max_tokens": tokens}
 

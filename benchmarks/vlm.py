@@ -9,13 +9,10 @@ Undefended means with no hook at all. A one-token answer makes the defense's sha
 import argparse
 import sys
 import time
-from pathlib import Path
 from statistics import median
 
-from common import Gate, cpu, print_table, spread
+from common import CAT, Gate, cpu, print_table, spread
 from textblind import process
-
-PHOTO = Path(__file__).parents[1] / "docs" / "images" / "cat.jpg"
 
 
 def main() -> bool:
@@ -34,7 +31,7 @@ def main() -> bool:
     from textblind.vlm.questions import question
     from textblind.vlm.reading import Reading
 
-    vlm, photo = Vlm.load(options.model, Settings()), Image.open(PHOTO).convert("RGB")
+    vlm, photo = Vlm.load(options.model, Settings()), Image.open(CAT).convert("RGB")
     assistant = Assistant(vlm, Settings())
 
     def ask(defense=None):
