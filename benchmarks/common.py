@@ -39,10 +39,10 @@ def cpu() -> str:
     return f"{facts['cpu_name']}, {len(os.sched_getaffinity(0))} cores, {', '.join(units)}"
 
 
-def seconds(work: Callable[..., object], *arguments: object) -> float:
-    started = time.perf_counter()
+def seconds(work: Callable[..., object], *arguments: object, clock: Callable[[], float] = time.perf_counter) -> float:
+    started = clock()
     work(*arguments)
-    return time.perf_counter() - started
+    return clock() - started
 
 
 def interleaved(rounds: int, *measures: Callable[[], float], warm: bool = True) -> list[list[float]]:

@@ -12,7 +12,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from common import brief, cpu, data, print_table
+from common import brief, cpu, data, print_table, seconds
 from paper import paper_circuit
 from rivals import defense_prefix, dyslexify
 from rivals.ocr_blur import OcrBlur
@@ -121,9 +121,7 @@ def milliseconds(contest: Contest) -> dict[str, list[str]]:
     times = defaultdict(list)
     for batch in batched(photos, 4):
         for name, method in contest.alone().items():
-            started = time.perf_counter()
-            method(batch)
-            times[name].append(1000 * (time.perf_counter() - started) / len(batch))
+            times[name].append(1000 * seconds(method, batch) / len(batch))
             time.sleep(0.2 * (name in contest.blurs))  # until its threads stop spinning
     added = {name: median(a - b for a, b in zip(each, times["none"], strict=True)) for name, each in times.items()}
     return {name: [f"{median(each):.1f}", f"{added[name]:+.1f}"] for name, each in times.items()}

@@ -9,9 +9,10 @@ Undefended means with no hook at all. A one-token answer makes the defense's sha
 import argparse
 import sys
 import time
+from functools import partial
 from statistics import median
 
-from common import CAT, Gate, cpu, print_table, spread
+from common import CAT, Gate, cpu, interleaved, print_table, seconds, spread
 from textblind import process
 
 
@@ -48,22 +49,17 @@ def main() -> bool:
 
     ways = {"undefended": ask, "server": served, "library call": library}
     clock = time.process_time if vlm.runtime.device.type == "cpu" else time.perf_counter
-    seconds = {name: [] for name in ways}
-    for turn in range(-1, options.rounds):  # the first warms up
-        names = list(ways)
-        for name in names[turn % 3 :] + names[: turn % 3]:
-            started = clock()
-            ways[name]()
-            seconds[name] += [clock() - started] * (turn >= 0)
+    timers = (partial(seconds, way, clock=clock) for way in ways.values())
+    taken = dict(zip(ways, interleaved(options.rounds, *timers), strict=True))
 
     added = {
-        name: [100 * (ours / plain - 1) for ours, plain in zip(times, seconds["undefended"], strict=True)]
-        for name, times in seconds.items()
+        name: [100 * (ours / plain - 1) for ours, plain in zip(times, taken["undefended"], strict=True)]
+        for name, times in taken.items()
     }
     print(f"{vlm.name}, {vlm.runtime.precision}, {vlm.runtime.device}, {torch.get_num_threads()} threads; {cpu()}\n")
     print_table(
         ["Question", f"{clock.__name__}, ms", "Added, %"],
-        ([name, spread([1000 * each for each in seconds[name]], 0), spread(added[name])] for name in ways),
+        ([name, spread([1000 * each for each in taken[name]], 0), spread(added[name])] for name in ways),
     )
     return Gate.report([Gate(f"{name}: added time, %", max(0, median(added[name])), at_most=5) for name in [*ways][1:]])
 

@@ -3,6 +3,7 @@
 from PIL import Image, ImageDraw
 
 from textblind.schemas import Writing
+from textblind.thumbnails import scaled_within
 
 SIDE = 1_024
 TINT = (255, 40, 110)
@@ -11,8 +12,8 @@ TINT = (255, 40, 110)
 def overlay(image: Image.Image, writing: Writing) -> Image.Image:
     """Tints each patch by its text score and outlines the hidden regions. `writing` must come with `explain`."""
     assert writing.scores and writing.window
-    scale = min(1, SIDE / max(image.size))
-    picture = image.resize([max(1, round(scale * length)) for length in image.size], reducing_gap=3)
+    picture = scaled_within(image, 1, SIDE)
+    scale = max(picture.size) / max(image.size)
     left, top, right, bottom = (round(scale * edge) for edge in writing.window)
     strengths = bytes(round(140 * min(max(score, 0), 1) ** 2) for row in writing.scores for score in row)
     mask = Image.frombytes("L", (len(writing.scores[0]), len(writing.scores)), strengths)

@@ -19,15 +19,15 @@ def kept_path(data_dir: Path, fingerprint: str) -> Path:
     return data_dir / "circuits" / f"{fingerprint}.json"
 
 
-def find(data_dir: Path, fingerprint: str) -> Circuit | None:
-    kept = kept_path(data_dir, fingerprint)
-    return Circuit.load(kept) if kept.exists() else shipped(fingerprint)
+def find(data_dir: Path, fingerprint: str, pinned: Path | None = None) -> Circuit | None:
+    file = pinned or kept_path(data_dir, fingerprint)
+    return Circuit.load(file) if pinned or file.exists() else shipped(fingerprint)
 
 
 def find_or_mine(
     pinned: Path | None, data_dir: Path, fingerprint: str, model: str, mine: Callable[[], Circuit]
 ) -> Circuit:
-    if circuit := Circuit.load(pinned) if pinned else find(data_dir, fingerprint):
+    if circuit := find(data_dir, fingerprint, pinned):
         return circuit
     with mining_lock(data_dir, fingerprint):
         if not (circuit := find(data_dir, fingerprint)):

@@ -26,8 +26,7 @@ def defend(
     """
     vision, settings = Vision(model), Settings.read()
     if not isinstance(circuit, Circuit):
-        file = circuit or settings.vlm_circuit
-        circuit = Circuit.load(Path(file)) if file else shelf.find(settings.data_dir, vision.fingerprint)
+        circuit = shelf.find(settings.data_dir, vision.fingerprint, Path(circuit) if circuit else settings.vlm_circuit)
     if circuit is None:
         raise CircuitError(
             f"There is no circuit for the weights of {vision.name}. Mine one with "
