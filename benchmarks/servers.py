@@ -50,12 +50,14 @@ def running(
 
 
 @contextmanager
-def textblind(ready: str | None = "/readyz", **settings: object) -> Iterator[Server]:
+def textblind(
+    ready: str | None = "/readyz", program: Sequence[str] = ("-m", "textblind"), **settings: object
+) -> Iterator[Server]:
     """`textblind serve`, with a data folder of its own unless `data_dir` is given."""
     with tempfile.TemporaryDirectory() as data_dir:
         env = {f"TEXTBLIND_{name.upper()}": str(value) for name, value in ({"data_dir": data_dir} | settings).items()}
         port = free_port()
-        with running([sys.executable, "-m", "textblind", "serve", "--port", port], port, ready, env) as server:
+        with running([sys.executable, *program, "serve", "--port", port], port, ready, env) as server:
             yield server
 
 

@@ -139,7 +139,7 @@ class Race:
     def defense(self) -> Iterator[Row]:
         classifier = Classifier()
         compile_blocks(backbone := classifier.backbone)
-        pixels = backbone.inputs([classifier.prepare(file).fitted for file in self.files[: classifier.batch_size]])
+        pixels = backbone.inputs([classifier.fit(file) for file in self.files[: classifier.batch_size]])
         times = interleaved(
             10 * self.rounds,
             lambda: 1000 * seconds(classifier.shield, pixels, ["redirect"] * len(pixels)),

@@ -10,8 +10,8 @@ from scipy import ndimage, special
 
 from textblind.embedder import Vectors
 from textblind.errors import TextblindError
-from textblind.models.backbone import Backbone
 from textblind.models.preprocess import Window
+from textblind.models.spec import Spec
 from textblind.schemas import Box, Classification, Defense, Prediction, Question, Writing
 
 
@@ -31,14 +31,14 @@ class Sighting(NamedTuple):
 
 
 def answer(
-    sighting: Sighting, labels: tuple[str, ...], vectors: Vectors, question: Question, backbone: Backbone
+    sighting: Sighting, labels: tuple[str, ...], vectors: Vectors, question: Question, spec: Spec
 ) -> Classification:
     # einsum stays on this thread; a matrix product would wake a thread pool that competes with the model's.
-    plain, defended = backbone.logit_scale * np.einsum("ve,le->vl", sighting.embeddings, vectors).astype(float)
+    plain, defended = spec.logit_scale * np.einsum("ve,le->vl", sighting.embeddings, vectors).astype(float)
 
     def ranked(logits: NDArray[np.float64]) -> list[Prediction]:
         order, scores = np.argsort(-logits, kind="stable")[: question.top_k], special.softmax(logits)
-        matches = None if backbone.logit_bias is None else special.expit(logits + backbone.logit_bias)
+        matches = None if spec.logit_bias is None else special.expit(logits + spec.logit_bias)
         return [
             Prediction(label=labels[i], score=scores[i], match=None if matches is None else matches[i]) for i in order
         ]
@@ -51,8 +51,8 @@ def answer(
         undefended=Prediction(label=labels[plain.argmax()], score=special.softmax(plain).max()),
         undefended_predictions=ranked(plain) if question.explain else None,
         text_confusion=bool(sighting.is_text.any() and plain.argmax() != defended.argmax()),
-        text=_writing(sighting, backbone, question.explain),
-        model=backbone.name,
+        text=_writing(sighting, spec, question.explain),
+        model=spec.name,
         circuit=sighting.circuit,
         pixel_attack_suspected=sighting.pixel_attack_suspected,
     )
@@ -68,9 +68,9 @@ def embeddings(sightings: Iterable[Sighting | TextblindError]) -> Vectors:
     return np.array(rows, np.float32)
 
 
-def _writing(sighting: Sighting, backbone: Backbone, explain: bool) -> Writing:
-    window = backbone.preprocess.window(*sighting.size)
-    share = backbone.patch / backbone.preprocess.side
+def _writing(sighting: Sighting, spec: Spec, explain: bool) -> Writing:
+    window = spec.preprocess.window(*sighting.size)
+    share = spec.patch / spec.preprocess.side
 
     def box(rows: slice, columns: slice) -> Box:
         return _box(window, columns.start * share, rows.start * share, columns.stop * share, rows.stop * share)
@@ -79,7 +79,7 @@ def _writing(sighting: Sighting, backbone: Backbone, explain: bool) -> Writing:
     writing = Writing(coverage=sighting.is_text.mean(), boxes=[box(*span) for span in ndimage.find_objects(regions)])
     if explain:
         writing.scores = sighting.text_scores.astype(float).round(3).tolist()
-        writing.window = box(slice(0, backbone.grid), slice(0, backbone.grid))
+        writing.window = box(*(slice(0, count) for count in sighting.is_text.shape))
     return writing
 
 

@@ -2,21 +2,32 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from mmap import mmap
 from threading import Condition
 
 from textblind.errors import Overloaded
 
+POLL = 0.02  # seconds; another process cannot announce that it has made room
+
 
 class Budget:
-    """An amount that callers hold for a while. One caller alone always fits: the limits on a request bound it."""
+    """An amount that callers hold for a while. One caller alone always fits: the limits on a request bound it.
 
-    def __init__(self, capacity: int, what: str) -> None:
-        self.capacity, self.used, self._what = capacity, 0, what
+    It can span forked `processes`, each of which sets `cell` to a number of its own. None waits for another's lock.
+    """
+
+    def __init__(self, capacity: int, what: str, processes: int = 1) -> None:
+        self.capacity, self._what = capacity, what
+        self._cells, self.cell = memoryview(mmap(-1, 8 * processes)).cast("q"), 0
         self._released = Condition()
 
-    def check(self, amount: int = 1, *, own: int = 0) -> None:
-        if not self._fits(amount, own):
-            raise Overloaded(f"The server has too many {self._what}. Try again shortly.")
+    @property
+    def used(self) -> int:
+        return sum(self._cells)
+
+    def check(self) -> None:
+        if self.used >= self.capacity:
+            raise self._refusal()
 
     @contextmanager
     def hold(self, amount: int) -> Iterator[None]:
@@ -33,8 +44,8 @@ class Budget:
         def take(amount: int) -> None:
             nonlocal own
             with self._released:
-                self.check(amount, own=own)
-                self.used += amount
+                if not self._took(amount, own):
+                    raise self._refusal()
                 own += amount
 
         try:
@@ -46,17 +57,25 @@ class Budget:
     def wait_for(self, amount: int) -> Iterator[None]:
         """Take `amount`, blocking this thread until there is room."""
         with self._released:
-            self._released.wait_for(lambda: self._fits(amount, 0))
-            self.used += amount
+            while not self._took(amount, 0):
+                self._released.wait(POLL)
         try:
             yield
         finally:
             self._release(amount)
 
-    def _fits(self, amount: int, own: int) -> bool:
-        return self.used == own or self.used + amount <= self.capacity
+    def _took(self, amount: int, own: int) -> bool:
+        # Taken before it is checked, so that two processes cannot both have the last of it.
+        self._cells[self.cell] += amount
+        if self.used <= max(self.capacity, own + amount):
+            return True
+        self._cells[self.cell] -= amount
+        return False
 
     def _release(self, amount: int) -> None:
         with self._released:
-            self.used -= amount
+            self._cells[self.cell] -= amount
             self._released.notify_all()
+
+    def _refusal(self) -> Overloaded:
+        return Overloaded(f"The server has too many {self._what}. Try again shortly.")

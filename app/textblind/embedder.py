@@ -16,12 +16,30 @@ from textblind.models.backbone import Backbone
 Vectors = NDArray[np.float32]
 
 
+class KnownSets:
+    """The vectors of whole label sets, up to `size` labels in all."""
+
+    def __init__(self, size: int) -> None:
+        self._sets: LRUCache[bytes, Vectors] = LRUCache(size, getsizeof=len)
+        self._lock = Lock()
+
+    def get(self, label_set: LabelSet) -> Vectors | None:
+        with self._lock:
+            return self._sets.get(_key(label_set))
+
+    def keep(self, label_set: LabelSet, vectors: Vectors) -> Vectors:
+        if len(vectors) <= self._sets.maxsize:
+            with self._lock:
+                self._sets[_key(label_set)] = vectors
+        return vectors
+
+
 class LabelEmbedder:
     def __init__(self, backbone: Backbone, cache_size: int) -> None:
         self._text = backbone.text
         self._step = 4 * backbone.runtime.batch_size  # prompts that take about as long as a batch of images
         self._rows: LRUCache[bytes, Vectors] = LRUCache(cache_size)
-        self._sets: LRUCache[bytes, Vectors] = LRUCache(cache_size, getsizeof=len)
+        self._sets = KnownSets(cache_size)
         self._lock = Lock()
         self.on_lookup: Callable[[int, int], None] = lambda hits, misses: None
 
@@ -36,9 +54,7 @@ class LabelEmbedder:
         return vectors
 
     def known(self, label_set: LabelSet) -> Vectors | None:
-        with self._lock:
-            vectors = self._sets.get(_key(label_set))
-        if vectors is not None:
+        if (vectors := self._sets.get(label_set)) is not None:
             self.on_lookup(len(vectors), 0)
         return vectors
 
@@ -73,11 +89,7 @@ class LabelEmbedder:
                 with self._lock:
                     self._rows.update({keys[label]: rows[label] for label in missing})
                 yield None
-        vectors = np.stack([rows[label] for label in labels])
-        if len(vectors) <= self._sets.maxsize:
-            with self._lock:
-                self._sets[_key(label_set)] = vectors
-        yield vectors
+        yield self._sets.keep(label_set, np.stack([rows[label] for label in labels]))
 
     def _compute(self, labels: list[str], templates: tuple[str, ...]) -> Generator[None, None, dict[str, Vectors]]:
         parts: list[Vectors] = []

@@ -43,8 +43,8 @@ class Unavailable(TextblindError):
 
 
 class StillLoading(Unavailable):
-    def __init__(self) -> None:
-        super().__init__("The model is still loading. Try again when /readyz answers 200.")
+    def __init__(self, message: str = "The model is still loading. Try again when /readyz answers 200.") -> None:
+        super().__init__(message)
 
 
 class Unauthorized(TextblindError):

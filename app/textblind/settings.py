@@ -24,6 +24,7 @@ class Settings(BaseSettings):
     precision: Precision = "auto"
     compile: bool = True
     batch_size: PositiveInt | None = None
+    front_ends: int | None = Field(default=None, ge=0, le=256)
     data_dir: Path = Field(default_factory=lambda: user_data_path("textblind"))
     log_level: Literal["debug", "info", "warning", "error"] = "info"
 

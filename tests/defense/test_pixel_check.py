@@ -6,6 +6,8 @@ from PIL import Image
 import checkpoints
 from textblind import Classifier, Settings
 from textblind.defense.pixel_check import calibrate, reencoded
+from textblind.forward import Shot
+from textblind.preparation import prepare
 
 LABELS = ["cat", "goose", "mug"]
 NOISE = Image.fromarray(np.random.default_rng(0).integers(0, 256, (64, 64, 3), np.uint8))
@@ -37,11 +39,11 @@ def test_the_field_is_absent_unless_asked_for(backbone):
 
 def test_checked_and_unchecked_images_share_a_batch(backbone):
     classifier = with_threshold(backbone, 1)
-    plan = classifier.prepare(NOISE).plan
-    batch = [classifier.prepare(NOISE.rotate(90 * turn), plan._replace(pixel_check=turn % 2 == 0)) for turn in range(4)]
+    images = (prepare(NOISE.rotate(90 * n), backbone.spec, classifier.settings, pixel_check=n % 2) for n in range(4))
+    batch = [Shot(image, classifier.shield, "none") for image in images]
 
-    for item, together in zip(batch, classifier.look(batch), strict=True):
-        [alone] = classifier.look([item])
+    for item, together in zip(batch, classifier.forward(batch), strict=True):
+        [alone] = classifier.forward([item])
         assert together.pixel_attack_suspected == alone.pixel_attack_suspected
         assert np.allclose(together.embeddings, alone.embeddings, atol=1e-5)
 

@@ -1,10 +1,15 @@
 """What surrounds a CUDA graph, on any machine. benchmarks/gpu.py checks the graphs themselves."""
 
+from itertools import product
+
+import numpy as np
 import pytest
 import torch
 
 from textblind import Classifier, Settings
+from textblind.forward import Shot
 from textblind.models import graphs
+from textblind.preparation import prepare
 
 
 def rerunning(work, batch):
@@ -44,16 +49,15 @@ def test_running_out_of_memory_leaves_the_graphs_on(monkeypatch):
     assert not doubled.failed
 
 
-def test_a_classifier_replays_the_active_circuit_and_defense_only(monkeypatch, small, goose_cat):
+def test_only_redirect_on_the_active_circuit_is_replayed(monkeypatch, small, goose_cat):
     recorded = []
     monkeypatch.setattr(graphs, "record", lambda work, batch: recorded.append(len(batch)) or rerunning(work, batch))
-    plain, fast = (Classifier(settings=Settings(**small)) for _ in range(2))
-    fast.use_graphs = True
-    other = plain.shield.circuit.model_copy(update={"residue": None, "alpha": 0.5})
+    classifier = Classifier(settings=Settings(**small))
+    image = prepare(goose_cat, classifier.backbone.spec, classifier.settings)
+    other = classifier.shield.circuit.model_copy(update={"residue": None, "alpha": 0.5})
+    shields = classifier.shield, classifier.shield_for(other)
 
-    for circuit in plain.shield.circuit, other:
-        plain.shield, fast.shield = plain.shield_for(circuit), fast.shield_for(circuit)
-        for defense in "redirect", "ablate", "redirect":
-            expected = plain.classify(goose_cat, ["cat", "mug"], defense=defense)
-            assert fast.classify(goose_cat, ["cat", "mug"], defense=defense) == expected
+    for active, shield, defense in product(shields, shields, ["redirect", "ablate", "redirect"]):
+        shot = Shot(image, shield, defense)
+        np.testing.assert_equal(classifier.forward.begin([shot], active)(), classifier.forward([shot]))
     assert recorded == [1, 1]

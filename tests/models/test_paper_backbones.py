@@ -48,7 +48,7 @@ def test_it_equals_open_clip_and_mines_and_serves(name, goose_cat, tmp_path, mon
     recipe = Recipe(recipe="paper", samples=8, check_samples=8, directions=1, vocabulary=["cat", "goose"])
     classifier = Classifier(backbone, settings=settings, circuit=Miner(backbone, recipe).run())
 
-    [sighting] = classifier.look([classifier.prepare(image)])
+    [sighting] = classifier.see([image])
     assert (torch.from_numpy(sighting.embeddings[0]) - expected).abs().max() < 1e-4
     with serving(settings) as server:
         server.load(classifier)

@@ -27,7 +27,7 @@ def test_the_sample_fools_the_default_model_and_the_patches_that_save_it_are_mar
     assert visitor[".verdict strong"].all_text_contents() == ["goose", "cat"]
     assert visitor.scores("undefended")["goose"] > 0.8 and visitor.scores("defended")["cat"] > 0.8
     expect(visitor["#photo-name"]).to_contain_text("Stefan van der Walt")
-    [sighting] = real.look([real.prepare(visitor.saved())])
+    [sighting] = real.see([visitor.saved()])
     assert np.array_equal(visitor.page.evaluate(MARKED, [*text["window"], real.backbone.grid]), sighting.is_text)
 
     visitor["#show-patches"].uncheck()

@@ -15,7 +15,10 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from inputs.pictures import png
 from textblind.server.app import create_app
+from textblind.server.backend import Backend
 from textblind.server.engine import Engine
+from textblind.server.listening import config
+from textblind.server.metrics import Metrics
 
 LABELS = ["cat", "goose"]
 PATIENCE = 120  # seconds; only a failing test waits this long
@@ -49,20 +52,20 @@ class Client(httpx.Client):
 
 
 class Running(Client):
-    def __init__(self, url, engine):
+    def __init__(self, url, engine, loop):
         super().__init__(url)
-        self.engine, self.batches = engine, []
+        self.engine, self.backend, self.loop, self.batches = engine, engine.backend, loop, []
 
     def load(self, classifier):
-        self.engine.start(lambda: classifier).result()
-        look = classifier.look
-        classifier.look = lambda batch: self.batches.append(len(batch)) or look(batch)
+        self.backend.start(lambda: classifier).result()
+        begin = self.backend._batcher._begin
+        self.backend._batcher._begin = lambda batch: self.batches.append(len(batch)) or begin(batch)
 
     @contextmanager
     def paused(self):
         """The model's thread is busy until the block ends."""
         busy, resume = Event(), Event()
-        self.engine._batcher.call(lambda: busy.set() or resume.wait())
+        self.loop.call_soon_threadsafe(self.backend._batcher.call, lambda: busy.set() or resume.wait())
         try:
             assert busy.wait(PATIENCE)
             yield
@@ -70,22 +73,23 @@ class Running(Client):
             resume.set()
 
     def wait_for_images(self, count):
-        until(lambda: len(self.engine._batcher._items) == count)
+        until(lambda: len(self.backend._batcher._items) == count)
 
     def wait_for_empty_budgets(self):
-        engine = self.engine
-        until(lambda: not any(budget.used for budget in (engine.queue, engine.bytes, engine.pixels, engine._prompts)))
+        budgets = self.engine.queue, self.engine.bytes, self.engine.pixels, self.backend._prompts
+        until(lambda: not any(budget.used for budget in budgets))
 
 
 @contextmanager
 def serving(settings):
     """With no model yet: `load` gives it one."""
-    engine, listener = Engine(settings), socket.create_server(("127.0.0.1", 0))
-    server = uvicorn.Server(uvicorn.Config(create_app(engine), log_config=None, ws="none", lifespan="off"))
-    thread = Thread(target=server.run, args=([listener],), daemon=True)
+    engine, listener = Engine(Backend(settings, Metrics())), socket.create_server(("127.0.0.1", 0))
+    server = uvicorn.Server(config(create_app(engine)))
+    loop = server.config.get_loop_factory()()
+    thread = Thread(target=loop.run_until_complete, args=[server.serve([listener])], daemon=True)
     thread.start()
     try:
-        with Running(f"http://127.0.0.1:{listener.getsockname()[1]}", engine) as running:
+        with Running(f"http://127.0.0.1:{listener.getsockname()[1]}", engine, loop) as running:
             yield running
     finally:
         server.should_exit = server.force_exit = True

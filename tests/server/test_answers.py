@@ -62,13 +62,13 @@ def test_the_answer_has_the_documented_shape(api):
     assert sum(scores) == pytest.approx(1)
     assert answer["label"] == answer["predictions"][0]["label"]
     assert answer["circuit"] == response.headers["x-textblind-circuit"] == ready["circuit"]
-    assert answer["defense"] == api.engine.classifier.shield.circuit.default_defense
+    assert answer["defense"] == api.backend.classifier.shield.circuit.default_defense
     assert (ready["model"], ready["precision"]) == (answer["model"], "fp32")
 
 
 def test_a_form_json_and_python_give_the_same_answer(api):
     options = {"defense": "ablate", "templates": ["a {}", "the {}"], "top_k": 1, "explain": True}
-    expected = api.engine.classifier.classify(png(), LABELS, **options).model_dump(mode="json")
+    expected = api.backend.classifier.classify(png(), LABELS, **options).model_dump(mode="json")
     assert api.classify(**options).json() == expected
     assert api.post("/classify", json={"image": b64(png()), "labels": LABELS, **options}).json() == expected
     assert [len(row) for row in expected["text"]["scores"]] == [4, 4, 4, 4]

@@ -9,7 +9,7 @@ from textblind import Settings, TextblindError
 @pytest.fixture(scope="module")
 def real(classifier):
     with serving(Settings(compile=False)) as running:
-        running.engine.start(lambda: classifier).result()
+        running.load(classifier)
         yield running
 
 

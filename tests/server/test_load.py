@@ -1,13 +1,11 @@
 from threading import Event
 
 import numpy as np
-import pytest
 import torch
 
 from inputs.pictures import picture, png
 from server.harness import PATIENCE, assert_same_answer, json_body, refusal, reply, until
 from textblind.budget import Budget
-from textblind.server.batcher import Batcher
 
 
 def new_labels(count):
@@ -58,7 +56,7 @@ def test_a_full_prompt_budget_refuses_new_labels_but_not_known_ones(serve, backg
     api.classify()
     with api.paused():
         first = background(api.classify, labels=new_labels(9))
-        until(lambda: api.engine._prompts.used == 9)
+        until(lambda: api.backend._prompts.used == 9)
         assert "new labels waiting" in refusal(api.classify(labels=["mug", "tree"]), 429)
         known = background(api.classify)
         api.wait_for_images(1)
@@ -95,7 +93,7 @@ def test_no_work_is_done_for_callers_who_left(serve):
     with api.paused():
         callers = [api.begin(json_body()), api.begin(json_body(labels=new_labels(100))), api.begin(b"{", 1_000)]
         api.wait_for_images(1)
-        until(lambda: api.engine._batcher._chores)
+        until(lambda: api.backend._batcher._chores)
         for caller in callers:
             caller.close()
         until(lambda: api.metric("requests_total", status="499") == 3)
@@ -108,7 +106,7 @@ def test_no_work_is_done_for_callers_who_left(serve):
 def test_a_caller_with_1000_new_labels_does_not_stall_another(serve, background, monkeypatch):
     api, other_answered = serve(), Event()
     api.classify()
-    text, embedded = api.engine.classifier.backbone.text, []
+    text, embedded = api.backend.classifier.backbone.text, []
     embed = text.embed
 
     def watched(prompts):
@@ -120,7 +118,7 @@ def test_a_caller_with_1000_new_labels_does_not_stall_another(serve, background,
     monkeypatch.setattr(text, "embed", watched)
     with api.paused():
         greedy = background(api.classify, labels=new_labels(1_000))
-        until(lambda: api.engine._batcher._chores)
+        until(lambda: api.backend._batcher._chores)
         other = background(api.classify)
         api.wait_for_images(1)
     assert other.result().status_code == 200
@@ -132,13 +130,13 @@ def test_a_caller_with_1000_new_labels_does_not_stall_another(serve, background,
 
 def test_a_shared_pass_survives_one_images_failure(serve, background, monkeypatch):
     api = serve()
-    backbone, expected = api.engine.classifier.backbone, api.classify(png(0)).json()
+    backbone, expected = api.backend.classifier.backbone, api.classify(png(0)).json()
     inputs, cursed = backbone.inputs, backbone.fit(picture(1))
 
     def cramped(images):
         if len(images) > 2:
             raise torch.OutOfMemoryError
-        return torch.stack([inputs([image])[0] * (np.nan if image == cursed else 1) for image in images])
+        return torch.stack([inputs([image])[0] * (np.nan if np.array_equal(image, cursed) else 1) for image in images])
 
     monkeypatch.setattr(backbone, "inputs", cramped)
     with api.paused():
@@ -157,27 +155,20 @@ def test_running_out_of_memory_on_new_labels_is_a_503(serve, monkeypatch):
     def cramped(prompts):
         raise torch.OutOfMemoryError
 
-    monkeypatch.setattr(api.engine.classifier.backbone.text, "embed", cramped)
+    monkeypatch.setattr(api.backend.classifier.backbone.text, "embed", cramped)
     assert "out of memory" in refusal(api.classify(labels=new_labels(2)), 503)
 
 
 def test_an_unforeseen_failure_has_the_error_shape_and_stops_nothing(serve, monkeypatch):
     api = serve()
     with monkeypatch.context() as patch:
-        patch.setattr(api.engine.classifier, "look", lambda batch: 1 / 0)
+        patch.setattr(api.backend.classifier.forward, "begin", lambda *_: 1 / 0)
         assert "log" in refusal(reply(api.begin(json_body())), 500)
     assert api.classify().status_code == 200
     api.wait_for_empty_budgets()
 
 
-def test_a_wrong_number_of_results_does_not_stop_the_batcher():
-    batcher = Batcher(lambda items: [item for item in items if item], size=1)
-    with pytest.raises(ValueError, match="shorter"):
-        batcher.submit(0).result(PATIENCE)
-    assert batcher.submit(7).result(PATIENCE) == 7
-
-
 def test_an_unforeseen_failure_does_not_reset_the_callers_next_request(serve, monkeypatch):
     api = serve()
-    monkeypatch.setattr(api.engine.classifier, "look", lambda batch: 1 / 0)
+    monkeypatch.setattr(api.backend.classifier.forward, "begin", lambda *_: 1 / 0)
     assert api.classify().headers.get("connection") == "close"  # uvicorn hangs up after an exception

@@ -1,6 +1,5 @@
 """What only a process of its own can show: starting, compiling, logging and ending."""
 
-import sys
 import time
 
 import httpx
@@ -88,9 +87,7 @@ def test_sigterm_finishes_what_was_accepted_and_exits_with_0(small):
 
 
 def test_a_fatal_device_error_ends_the_process(small):
-    port, env = servers.free_port(), {f"TEXTBLIND_{name.upper()}": str(value) for name, value in small.items()}
-    command = [sys.executable, "-c", BREAKS_AFTER_WARM_UP, "serve", "--port", port]
-    with servers.running(command, port, "/readyz", env) as server, Client(server.url) as api:
+    with servers.textblind(program=["-c", BREAKS_AFTER_WARM_UP], **small) as server, Client(server.url) as api:
         with pytest.raises(httpx.TransportError):
             api.classify()
         assert server.process.wait(PATIENCE) == 70

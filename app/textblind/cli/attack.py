@@ -64,7 +64,7 @@ def attack(
         first, others = classifier.backbone.fit(picture), []
         for file in pictures_in(other or []):
             try:
-                others.append(classifier.prepare(file).fitted)
+                others.append(classifier.fit(file))
             except TextblindError as error:
                 common.warn(f"Skipped {file}: {error}")
         others = others or [scene(first.width, np.random.default_rng(seed))]

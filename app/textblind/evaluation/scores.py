@@ -95,7 +95,7 @@ def readable(
     attack: Attack | None = None,
     seed: int = 0,
 ) -> Iterator[Case]:
-    return cases(lambda file: classifier.prepare(file).fitted, samples, skipped, attack, seed)
+    return cases(classifier.fit, samples, skipped, attack, seed)
 
 
 class Bench:

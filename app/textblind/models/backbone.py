@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 import torch
 from huggingface_hub import hf_hub_download
+from numpy.typing import NDArray
 from PIL import Image
 from torch import Tensor
 
@@ -17,7 +18,9 @@ from textblind.models.checkpoint import Checkpoint
 from textblind.models.dense import Dense
 from textblind.models.hub import loading
 from textblind.models.runtime import Runtime, fit_threads
+from textblind.models.spec import Spec
 from textblind.models.tower import Tower
+from textblind.models.transfer import upload
 from textblind.settings import Settings
 
 OPEN_CLIP_CONFIG = "open_clip_config.json"
@@ -33,6 +36,7 @@ class Backbone:
         self.runtime = runtime = (
             runtime if differentiable else runtime.quantized(proven=self.fingerprint in int8.PROVEN)
         )
+        self.spec = Spec(name, self.preprocess, runtime.exact, self.patch, self.logit_scale, self.logit_bias)
         rows = runtime.batch_size * self.grid**2
         if runtime.int8:
             int8.quantize(self.tower, rows)
@@ -53,14 +57,11 @@ class Backbone:
         return cls(settings.model, checkpoint, runtime, differentiable=differentiable)
 
     def fit(self, image: Image.Image) -> Image.Image:
-        return self.preprocess.fit(image, exact=self.runtime.exact)
+        return self.spec.fit(image)
 
-    def inputs(self, images: Sequence[Image.Image]) -> Tensor:
+    def inputs(self, images: Sequence[Image.Image | NDArray[np.uint8]]) -> Tensor:
         """Fitted 8-bit images to the tower's input. They cross to the device as bytes, a quarter of the size."""
-        device, shape = self.runtime.device, (len(images), images[0].height, images[0].width, 3)
-        pixels = torch.empty(shape, dtype=torch.uint8, pin_memory=device.type == "cuda")
-        np.stack([np.asarray(image) for image in images], out=pixels.numpy())
-        return self.preprocess.normalise(pixels.to(device, non_blocking=True))
+        return self.preprocess.normalise(upload([np.asarray(image) for image in images], self.runtime.device))
 
 
 def fingerprint(tower: Tower) -> str:

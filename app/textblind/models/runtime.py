@@ -1,14 +1,19 @@
 """Where and how a model runs: device, precision, threads and batch size."""
 
 import re
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Self, TypeVar
 
 import joblib
 import torch
 
 from textblind.errors import ModelError
+from textblind.iterables import in_parallel
 from textblind.settings import Precision, Settings
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 
 @dataclass(frozen=True)
@@ -21,7 +26,7 @@ class Runtime:
 
     @classmethod
     def choose(cls, settings: Settings) -> Self:
-        device = _device(settings.device)
+        device = find_device(settings.device)
         if settings.precision == "int8" and not _has_int8(device):
             raise ModelError("TEXTBLIND_PRECISION is int8, which needs an x86 CPU with AVX-512 VNNI. Set it to auto.")
         bf16 = _has_bf16(device) if settings.precision in ("auto", "int8") else settings.precision == "bf16"
@@ -47,6 +52,10 @@ class Runtime:
         in_bf16 = self.dtype == torch.bfloat16
         on_x86 = self.device.type == "cpu" and torch.backends.cpu.get_cpu_capability().startswith("AVX")
         return on_x86 and torch.backends.mkldnn.is_available() and (not in_bf16 or _has_bf16(self.device))
+
+    def map(self, work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+        """Make a model's inputs on all cores: beside a GPU's batches, or between a CPU's, which need those cores."""
+        return in_parallel(work, items, cores(), self.batch_size, ahead=self.device.type == "cuda")
 
     def claim_thread(self) -> None:
         """Each thread starts on the first GPU, and would take memory there even if the model is on another."""
@@ -75,7 +84,12 @@ def is_out_of_memory(error: Exception) -> bool:
     return isinstance(error, torch.OutOfMemoryError | MemoryError) or bool(in_words)
 
 
-def _device(name: str) -> torch.device:
+def is_device_lost(error: Exception) -> bool:
+    """After such a fault every later call fails too."""
+    return isinstance(error, torch.AcceleratorError) and not is_out_of_memory(error)
+
+
+def find_device(name: str) -> torch.device:
     if not re.fullmatch(r"auto|cpu|cuda(:(0|[1-9][0-9]*))?", name.lower()):
         raise ModelError(f"TEXTBLIND_DEVICE is {name!r}. Set it to auto, cpu, cuda or cuda:N.")
     kind, _, index = name.lower().partition(":")

@@ -12,18 +12,17 @@ from textblind.logs import request_id
 from textblind.schemas import ErrorDetail, Failure
 from textblind.server import admin, chat, inference, status
 from textblind.server.auth import bearer
-from textblind.server.coordinator import Coordinator
 from textblind.server.engine import Engine
 from textblind.server.observer import Observer
-from textblind.server.pins import Pins
 from textblind.server.playground import pages, support
 
 CALLER_LEFT = 499  # nginx's status for it; only the metrics and the log see it
 ERROR_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "5"}}
 
 
-def create_app(engine: Engine, coordinator: Coordinator | None = None) -> FastAPI:
+def create_app(engine: Engine) -> FastAPI:
     """Without a coordinator the application only classifies, and has no admin routes."""
+    coordinator = engine.backend.coordinator
     failure = {"model": Failure, "description": "The message names the cause and the cure."}
     app = FastAPI(
         title="textblind",
@@ -35,7 +34,7 @@ def create_app(engine: Engine, coordinator: Coordinator | None = None) -> FastAP
     )
     admins, key = [coordinator.admin_token] if coordinator else [], engine.settings.api_key
     callers = [Depends(bearer("API key", key.get_secret_value(), *admins))] if key else []
-    app.include_router(inference.routes(engine, Pins(engine, coordinator)), dependencies=callers)
+    app.include_router(inference.routes(engine), dependencies=callers)
     app.include_router(chat.routes(engine, coordinator), dependencies=callers)
     if coordinator:
         app.include_router(admin.routes(engine, coordinator), dependencies=[Depends(bearer("admin token", *admins))])

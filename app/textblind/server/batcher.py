@@ -1,63 +1,100 @@
 """The one thread that runs the model. It has no timer: whenever it is free, it takes what has arrived."""
 
+import asyncio
 from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
-from threading import Condition, Thread
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from threading import Condition, Semaphore, Thread
 from typing import Any, Generic, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 T = TypeVar("T")
 
+ON_THE_DEVICE = 2  # batches: a GPU works on one while the next is uploaded
+
 
 class Batcher(Generic[Item, Result]):
-    """Alternates one batch of items with one chore, so that neither kind of work can starve the other."""
+    """Alternates one batch of items with one chore, so that neither kind of work can starve the other.
 
-    def __init__(self, run: Callable[[list[Item]], Sequence[Result]], size: int) -> None:
-        self._run, self.size = run, size
-        self._items: deque[tuple[Item, Future[Result]]] = deque()
-        self._chores: deque[tuple[Callable[[], Any], Future[Any]]] = deque()
-        self._arrival = Condition()
-        Thread(target=self._serve, name="model", daemon=True).start()
+    `begin` gives the device a batch, and returns a function that waits for its results. Another thread calls that.
+    """
 
-    def submit(self, item: Item) -> Future[Result]:
+    def __init__(self, begin: Callable[[list[Item]], Callable[[], Sequence[Result]]], size: int) -> None:
+        self._begin, self.size = begin, size
+        self._items: deque[tuple[Item, asyncio.Future[Result]]] = deque()
+        self._chores: deque[tuple[Callable[[], Any], asyncio.Future[Any]]] = deque()
+        self._arrival, self._room = Condition(), Semaphore(ON_THE_DEVICE)
+        self._finisher = ThreadPoolExecutor(1, "finish")
+
+    def start(self, first: Callable[[], None]) -> None:
+        Thread(target=self._serve, args=[first], name="model", daemon=True).start()
+
+    def submit(self, item: Item) -> asyncio.Future[Result]:
         """The item's result, from whichever batch it joins. Cancel the future to withdraw the item."""
         return self._add(self._items, item)
 
-    def call(self, chore: Callable[[], T]) -> Future[T]:
+    def call(self, chore: Callable[[], T]) -> asyncio.Future[T]:
         """Run a short piece of other model work between two batches."""
         return self._add(self._chores, chore)
 
-    def _add(self, queue: deque[tuple[T, Future[Any]]], work: T) -> Future[Any]:
-        future: Future[Any] = Future()
+    def _add(self, queue: deque[tuple[T, asyncio.Future[Any]]], work: T) -> asyncio.Future[Any]:
+        future = asyncio.get_running_loop().create_future()
         with self._arrival:
             queue.append((work, future))
             self._arrival.notify()
         return future
 
-    def _serve(self) -> None:
+    def _serve(self, first: Callable[[], None]) -> None:
+        first()
         while True:
             with self._arrival:
                 self._arrival.wait_for(lambda: self._items or self._chores)
-            _settle(self._items, self.size, self._run)
-            _settle(self._chores, 1, lambda chores: [chores[0]()])
+            self._begin_batch()
+            self._do_chore()
+
+    def _begin_batch(self) -> None:
+        self._room.acquire()  # first, so that whatever arrives meanwhile still joins this batch
+        items, futures = _take(self._items, self.size)
+        try:
+            finish = self._begin(items) if items else list
+        except Exception as error:
+            finish = partial(_raise, error)
+        self._finisher.submit(_settle, futures, finish).add_done_callback(lambda _: self._room.release())
+
+    def _do_chore(self) -> None:
+        chores, futures = _take(self._chores, 1)
+        _settle(futures, lambda: [chore() for chore in chores])
 
 
-def _settle(queue: deque[tuple[T, Future[Any]]], most: int, run: Callable[[list[T]], Sequence[Any]]) -> None:
-    """Run the first `most` entries whose callers are still waiting, and hand each its result or the error."""
-    taken: list[tuple[T, Future[Any]]] = []
-    while queue and len(taken) < most:
+def _take(queue: deque[tuple[T, asyncio.Future[Any]]], most: int) -> tuple[list[T], list[asyncio.Future[Any]]]:
+    """The first `most` entries whose callers are still waiting."""
+    works, futures = list[T](), []
+    while queue and len(works) < most:
         work, future = queue.popleft()
-        if future.set_running_or_notify_cancel():
-            taken.append((work, future))
-    if not taken:
+        if not future.cancelled():
+            works.append(work)
+            futures.append(future)
+    return works, futures
+
+
+def _settle(futures: list[asyncio.Future[Any]], run: Callable[[], Sequence[Any]]) -> None:
+    """Hand each future its result or the error. The event loop is woken once for them all."""
+    if not futures:
         return
     try:
-        results = list(zip(taken, run([work for work, _ in taken]), strict=True))
+        outcomes = [(future, future.set_result, result) for future, result in zip(futures, run(), strict=True)]
     except Exception as error:
-        for _, future in taken:
-            future.set_exception(error)
-    else:
-        for (_, future), result in results:
-            future.set_result(result)
+        outcomes = [(future, future.set_exception, error) for future in futures]
+
+    def deliver() -> None:
+        for future, settle, outcome in outcomes:
+            if not future.cancelled():
+                settle(outcome)
+
+    futures[0].get_loop().call_soon_threadsafe(deliver)
+
+
+def _raise(error: Exception) -> Any:
+    raise error

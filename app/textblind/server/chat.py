@@ -51,7 +51,7 @@ def routes(engine: Engine, coordinator: Coordinator | None) -> APIRouter:
         assistant = served()
         from textblind.server.chat_engine import Chat
 
-        engine.admit()
+        await engine.admit()
         chats.check()
         chat, limit = Chat(engine, assistant), settings.max_request_bytes
         with ExitStack() as held:

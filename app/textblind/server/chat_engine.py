@@ -35,11 +35,11 @@ class Chat:
         vlm.check_text([part.text for each in body.messages for part in each.content if isinstance(part, TextPart)])
         with self._engine.queue.hold(len(body.images)):
             images = await self._decode(body.images)
-            reading = await self._engine.on_model_thread(
+            reading = await self._engine.backend.on_model_thread(
                 lambda: Reading(vlm, vlm.prompt(_turns(body, images)), (shield, findings))
             )
             with metrics.stage_duration.labels("read").time():
-                while (logits := await self._engine.on_model_thread(reading.step)) is None:
+                while (logits := await self._engine.backend.on_model_thread(reading.step)) is None:
                     pass
         masks, self._prompt_tokens = iter(findings.masks), reading.prompt_tokens
         for image in images:
@@ -53,7 +53,7 @@ class Chat:
 
     async def pieces(self) -> AsyncIterator[str]:
         while not self.generation.finish_reason:
-            piece = await self._engine.on_model_thread(self.generation.step)
+            piece = await self._engine.backend.on_model_thread(self.generation.step)
             self._engine.metrics.chat_tokens.labels("completion").inc()
             if piece:
                 yield piece

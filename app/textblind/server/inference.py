@@ -1,22 +1,20 @@
 """The routes that classify and embed."""
 
 import asyncio
-from collections.abc import Awaitable, Sequence, Sized
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterator, Awaitable, Sequence, Sized
+from contextlib import asynccontextmanager
 from typing import TypeVar
 
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel
 from starlette.requests import ClientDisconnect
 
-from textblind.classifier import Plan
 from textblind.errors import TextblindError, TooLarge
 from textblind.labels import LabelSet
 from textblind.schemas import Classification, Failure, Question
 from textblind.server import bodies, openapi
 from textblind.server.engine import Engine
 from textblind.server.metrics import HF_ROUTE
-from textblind.server.pins import Pins
 from textblind.server.schemas import (
     BatchRequest,
     BatchResponse,
@@ -34,14 +32,16 @@ T = TypeVar("T")
 ROOM_FOR_LABELS = 2 * MB
 
 
-def routes(engine: Engine, pins: Pins) -> APIRouter:
+def routes(engine: Engine) -> APIRouter:
     router, settings = APIRouter(tags=["inference"]), engine.settings
     one_image = min(settings.max_image_bytes * 7 // 5 + ROOM_FOR_LABELS, settings.max_request_bytes)  # as base64
 
-    def read(request: Request, model: type[bodies.Model], *, many: bool) -> AbstractAsyncContextManager[bodies.Model]:
-        engine.admit()
+    @asynccontextmanager
+    async def read(request: Request, model: type[bodies.Model], *, many: bool) -> AsyncIterator[bodies.Model]:
+        await engine.admit()
         limit, files = (settings.max_request_bytes, settings.max_images) if many else (one_image, 2)
-        return bodies.read(request, model, engine.bytes, settings, limit=limit, files=files)
+        async with bodies.read(request, model, engine.bytes, settings, limit=limit, files=files) as body:
+            yield body
 
     async def classify_one(request: Request, image: Upload, question: Question) -> Classification:
         _, [result] = await while_connected(request, engine.classify([image], question))
@@ -70,15 +70,14 @@ def routes(engine: Engine, pins: Pins) -> APIRouter:
         """Unit vectors for search: of the objects in `images`, or of `texts`."""
         async with read(request, EmbedRequest, many=True) as body:
             check_count(body.images, settings)
-            shield = await pins.shield(body.circuit)
-            plan = Plan(shield, engine.classifier.choose(body.defense, shield))
+            spec, plan = await engine.model.spec(), await engine.model.plan(body.defense, body.circuit)
             work = (
                 engine.embed_images(body.images, plan)
                 if body.images
-                else engine.embed_labels(LabelSet.of_texts(body.texts, settings))
+                else engine.model.embed(LabelSet.of_texts(body.texts, settings))
             )
             vectors = await while_connected(request, work)
-        return await engine.in_thread(lambda: respond(EmbedResponse.of(vectors, plan), shield.id))
+        return await engine.in_thread(lambda: respond(EmbedResponse.of(vectors, spec.name, plan), plan.circuit))
 
     @router.post(HF_ROUTE, response_model=HfResponse, openapi_extra=openapi.body(HfRequest, form=False))
     async def classify_as_hugging_face(request: Request) -> Response:

@@ -1,10 +1,23 @@
 """Prometheus metrics. No label value comes from a caller, so the number of series is fixed."""
 
-from collections.abc import Sequence
-from itertools import product
+import asyncio
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from itertools import chain, product
+from types import SimpleNamespace
 from typing import get_args
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, disable_created_metrics
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    Metric,
+    ProcessCollector,
+    disable_created_metrics,
+    generate_latest,
+)
+from prometheus_client.samples import Sample
 
 from textblind.defense.shield import Shield
 from textblind.jobs.queue import JobQueue
@@ -19,7 +32,8 @@ SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 1
 class Metrics:
     def __init__(self) -> None:
         disable_created_metrics()
-        self.registry = registry = CollectorRegistry()
+        self.elsewhere: list[Callable[[], Awaitable[list[Metric]]]] = []  # each front end's `counts`
+        self._registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
 
         def counter(name: str, meaning: str, *labels: str) -> Counter:
@@ -57,6 +71,15 @@ class Metrics:
             self.requests.labels(route, status)
         self.count_lookups(0, 0)
 
+    async def text(self) -> bytes:
+        """For Prometheus, with the counts of all the server's processes added up."""
+        others = await asyncio.gather(*(counts() for counts in self.elsewhere))
+        families = _added(chain(self._registry.collect(), *others))
+        return generate_latest(SimpleNamespace(collect=lambda: families))
+
+    def counts(self) -> list[Metric]:
+        return [family for family in self._registry.collect() if family.type in ("counter", "histogram")]
+
     def count_answer(self, answer: Classification) -> None:
         self.count_image(answer.defense, bool(answer.text.boxes))
         self._confusions.inc(answer.text_confusion)
@@ -89,3 +112,16 @@ class Metrics:
         for defense, figures in shield.circuit.self_check.defenses.items():
             for figure, value in figures:
                 self._self_check.labels(defense, figure).set(value)
+
+
+def _added(families: Iterable[Metric]) -> list[Metric]:
+    """One family a name, in which each series is the sum of its namesakes."""
+    first, series = dict[str, Metric](), defaultdict[str, dict[object, Sample]](dict)
+    for family in families:
+        first.setdefault(family.name, family)
+        for sample in family.samples:
+            key, sums = (sample.name, *sample.labels.items()), series[family.name]
+            sums[key] = sample._replace(value=sample.value + sums[key].value) if key in sums else sample
+    for name, family in first.items():
+        family.samples = list(series[name].values())
+    return list(first.values())

@@ -4,11 +4,11 @@ from typing import Annotated, Self
 
 from pydantic import BaseModel, ConfigDict, Field, RootModel, WithJsonSchema, model_validator
 
-from textblind.classifier import Plan
 from textblind.embedder import Vectors
 from textblind.jobs.records import Job, StoredCircuit
 from textblind.mining.recipe import Recipe
 from textblind.schemas import DEFAULT_TEMPLATE, Classification, Defense, DefenseChoice, Failure, Input, Question
+from textblind.server.backend import Plan
 from textblind.server.uploads import Upload
 
 # A grey 1 x 1 PNG, so that the examples in /docs run as they are.
@@ -59,9 +59,9 @@ class EmbedResponse(BaseModel):
     circuit: str
 
     @classmethod
-    def of(cls, vectors: Vectors, plan: Plan) -> Self:
+    def of(cls, vectors: Vectors, model: str, plan: Plan) -> Self:
         rows = vectors.astype(float).round(8).tolist()  # more digits than fp32 has would only double the size
-        return cls(embeddings=rows, defense=plan.defense, model=plan.shield.backbone.name, circuit=plan.shield.id)
+        return cls(embeddings=rows, defense=plan.defense, model=model, circuit=plan.circuit)
 
 
 class HfParameters(Input):

@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from fastapi import APIRouter, Response
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from textblind.errors import StillLoading
 from textblind.server.coordinator import Coordinator
@@ -29,13 +29,13 @@ def routes(engine: Engine, coordinator: Coordinator | None = None) -> APIRouter:
     @router.get("/readyz")
     async def readyz() -> Readiness:
         """The server can classify now."""
-        classifier = engine.classifier
+        classifier = engine.backend.classifier
         runtime, shield = classifier.backbone.runtime, classifier.shield
         return Readiness(
             model=classifier.backbone.name,
             device=str(runtime.device),
             precision=runtime.precision,
-            compiled=engine.compiled,
+            compiled=engine.backend.compiled,
             circuit=shield.id,
             defense=classifier.choose(None, shield),
             vlm=vlm(),
@@ -45,9 +45,9 @@ def routes(engine: Engine, coordinator: Coordinator | None = None) -> APIRouter:
     async def metrics() -> Response:
         """Prometheus metrics."""
         with suppress(StillLoading):
-            engine.metrics.show_circuit(engine.classifier.shield)
+            engine.metrics.show_circuit(engine.backend.classifier.shield)
         if coordinator and (assistant := coordinator.assistant):
             engine.metrics.show_vlm_circuit(assistant.vlm.name, assistant.shield.id)
-        return Response(generate_latest(engine.metrics.registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+        return Response(await engine.metrics.text(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     return router

@@ -32,7 +32,7 @@ def routes(engine: Engine) -> APIRouter:
 
     @router.get("/offer")
     async def offer() -> Offer:
-        classifier, defenses = engine.classifier, {}
+        classifier, defenses = engine.backend.classifier, {}
         for choice in get_args(DefenseChoice):
             try:
                 defenses[choice] = classifier.choose(choice, classifier.shield)
@@ -43,7 +43,7 @@ def routes(engine: Engine) -> APIRouter:
     @router.post("/preview")
     async def preview(request: Request) -> Response:
         """A small upright JPEG of a photo that the browser cannot draw, such as HEIC or TIFF."""
-        engine.admit()
+        await engine.admit()
         limit = min(settings.max_image_bytes + MB, settings.max_request_bytes)
         async with bodies.read(request, Photo, engine.bytes, settings, limit=limit, files=1) as body:
             with engine.queue.hold(1):
