@@ -1,9 +1,12 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+from textblind.mining.scenes import scene
 from textblind.models.preprocess import Preprocess
 
 sides = st.integers(1, 400)
@@ -38,3 +41,12 @@ def test_a_sliver_is_not_blown_up_on_its_way(monkeypatch):
     )
     assert preprocess(32).fit(Image.new("RGB", (1, 20_000)), exact=True).size == (32, 32)
     assert max(map(max, sizes)) == 32
+
+
+@given(sides, sides, st.sampled_from([None, 32, 37]), libraries, st.sampled_from(Image.Resampling))
+def test_the_quick_fit_is_within_rounding_of_pillows(width, height, shortest, library, resample):
+    image = scene(64, np.random.default_rng(0)).resize((width + 20, height + 20))
+    fitting = replace(preprocess(shortest, library), resample=resample)
+    scaled, (left, top) = fitting._layout(*image.size)
+    expected = image.resize(scaled, resample).crop((left, top, left + 32, top + 32))
+    assert np.abs(np.subtract(fitting.fit(image), expected, dtype=int)).max() <= 2

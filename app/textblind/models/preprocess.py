@@ -11,6 +11,8 @@ from torchvision.transforms.v2 import functional as vision
 Window = tuple[float, float, float, float]
 
 LONGEST_EXACT_SIDE = 16_384
+LONGEST_QUICK_SIDE = 2_048  # torch needs a copy of the image, and Pillow has a short cut for large ones
+VECTORISED = Image.Resampling.BILINEAR, Image.Resampling.BICUBIC  # in torch, which is then three times Pillow's speed
 
 
 @dataclass(frozen=True)
@@ -31,10 +33,10 @@ class Preprocess:
     def fit(self, image: Image.Image, *, exact: bool = False) -> Image.Image:
         """The window at the model's size. With `exact`, the source library's very pixels, at some cost in time."""
         scaled, (left, top) = self._layout(*image.size)
-        if not exact or max(*image.size, *scaled) > LONGEST_EXACT_SIDE:
+        if max(*image.size, *scaled) > (LONGEST_EXACT_SIDE if exact else LONGEST_QUICK_SIDE):
             # Resampling only the window keeps a 1 x 20,000 image from growing to 224 x 4,480,000 on the way.
             return image.resize((self.side, self.side), self.resample, self.window(*image.size), reducing_gap=3)
-        if self.library == "transformers":
+        if self.library == "transformers" if exact else self.resample in VECTORISED:
             resized = vision.resize(vision.pil_to_tensor(image), [*scaled[::-1]], self.resample)
             image = vision.to_pil_image(resized)
         return image.resize(scaled, self.resample).crop((left, top, left + self.side, top + self.side))

@@ -107,7 +107,7 @@ async def _fields(
 def _from_json(body: bytearray) -> Any:
     if not body:
         return {}
-    if body.count(b",") + body.count(b"[") + body.count(b"{") > MOST_JSON_VALUES:
+    if len(body) > MOST_JSON_VALUES and sum(map(body.count, b",[{")) > MOST_JSON_VALUES:
         raise TooLarge("The request holds too many values. Send fewer labels.")
     try:
         return json.loads(body)

@@ -1,7 +1,8 @@
 """An image as it arrives: a file's bytes, or base64 text."""
 
-import base64
 import re
+
+import pybase64
 
 from textblind.errors import InvalidInput
 
@@ -19,8 +20,8 @@ def image_bytes(upload: Upload) -> bytes:
         raise InvalidInput("The image is a URL, and this server fetches nothing. Send the image's bytes instead.")
     head = DATA_URL_HEAD.match(upload)
     try:
-        text = upload[head.end() if head else 0 :].encode("ascii").translate(URL_SAFE_ALPHABET, b" \t\r\n")
-        return base64.b64decode(text + b"=" * (-len(text) % 4), validate=True)
+        text = upload[head.end() if head else 0 :].encode("ascii").translate(URL_SAFE_ALPHABET, b" \t\r\n").rstrip(b"=")
+        return pybase64.b64decode(text + b"=" * (-len(text) % 4), validate=True)
     except ValueError:
         raise InvalidInput(
             "The image is neither a file nor base64. Attach the file (with curl, -F image=@photo.jpg), "
