@@ -7,14 +7,13 @@ from typing import Any
 from PIL import Image
 
 from textblind.answers import Sighting, answer, embeddings
-from textblind.budget import Budget
 from textblind.defense import policy, shelf
 from textblind.defense.circuit import Circuit
 from textblind.defense.shield import Shield
 from textblind.embedder import LabelEmbedder, Vectors
 from textblind.errors import InvalidInput, TextblindError
 from textblind.forward import Forward, Seen, Shot
-from textblind.images import ImageSource
+from textblind.images import ImageSource, pixel_budget
 from textblind.iterables import batched
 from textblind.labels import LabelSet
 from textblind.mining.progress import Report
@@ -47,7 +46,7 @@ class Classifier:
         self.embedder = LabelEmbedder(self.backbone, settings.label_cache_size)
         self.shield = self.shield_for(circuit or self._find_circuit(report))
         self.choose(None, self.shield)
-        self.forward = Forward(self.backbone)
+        self.forward, self._pixels = Forward(self.backbone), pixel_budget(settings)
 
     def classify(self, image: ImageSource, labels: Sequence[str], **options: Any) -> Classification:
         """Classify a path, bytes or a PIL image. The options are `Question`'s fields, such as `defense`."""
@@ -92,7 +91,7 @@ class Classifier:
 
     def fit(self, image: ImageSource) -> Image.Image:
         """The image as the model sees it."""
-        return fitted(image, self.backbone.spec, self.settings).image
+        return fitted(image, self.backbone.spec, self.settings, self._pixels).image
 
     def warm_up(self) -> None:
         """Pay the first pass's set-up before a caller does, and raise if the model cannot run."""
@@ -107,11 +106,11 @@ class Classifier:
         if isinstance(images, str | bytes):
             raise InvalidInput("The images are one path or one file's bytes. Give a list of them.")
         shield = self.shield  # one call, one circuit, even if another goes live meanwhile
-        defense, pixels = self.choose(asked, shield), Budget(self.settings.max_pixels_in_flight, "pixels being decoded")
+        defense = self.choose(asked, shield)
 
         def shot(image: ImageSource) -> Shot | TextblindError:
             try:
-                prepared = prepare(image, self.backbone.spec, self.settings, pixels.wait_for, pixel_check=pixel_check)
+                prepared = prepare(image, self.backbone.spec, self.settings, self._pixels, pixel_check=pixel_check)
             except TextblindError as error:
                 return error
             return Shot(prepared, shield, defense)

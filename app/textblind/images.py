@@ -14,6 +14,7 @@ import pi_heif
 from PIL import ExifTags, Image, UnidentifiedImageError
 from PIL.Image import Transpose
 
+from textblind.budget import Budget
 from textblind.errors import BrokenImage, InvalidInput, NotAnImage, TextblindError, TooLarge
 from textblind.settings import MB, Settings
 
@@ -70,6 +71,11 @@ def decoding(
         if turn in QUARTER_TURNS:
             width, height = height, width
         yield Decoded(rgb, (width, height))
+
+
+def pixel_budget(limits: Settings) -> PixelBudget:
+    """For threads that decode side by side."""
+    return Budget(limits.max_pixels_in_flight, "pixels being decoded").wait_for
 
 
 def check_bytes(count: int, limits: Settings) -> None:

@@ -1,6 +1,5 @@
 import gc
 import shutil
-from itertools import islice
 
 import numpy as np
 import pytest
@@ -96,7 +95,7 @@ def test_a_vocabulary_of_one_word_twice_is_refused(mine):
 
 def test_no_photo_is_both_mined_on_and_checked_on(backbone):
     corpus = Corpus(backbone, [Image.new("RGB", (64, 64), (red, 0, 0)) for red in range(20)], Settings(), seed=0)
-    parts = [islice(corpus.images(part, np.random.default_rng(0)), 40) for part in ("mine", "tune", "check")]
+    parts = [corpus.images(part, 40, np.random.default_rng(0)) for part in ("mine", "tune", "check")]
     reds = [{image.getpixel((0, 0))[0] for image in part} for part in parts]
     assert sorted(red for part in reds for red in part) == list(range(20))
 

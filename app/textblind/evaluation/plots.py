@@ -81,5 +81,4 @@ class TopHead:
         size, generator = self._values.shape[-1], torch.Generator().manual_seed(seed)
         directions = ntas.random_directions(1, size, max(1, round(multiple * size)), generator)
         attributions = ntas.attribution(self._weights, self._values, directions)[:, self._backbone.tower.first_patch :]
-        each = [ntas.ntas(g, is_text, self._reduction) for g, is_text in zip(attributions, self._is_text, strict=True)]
-        return attributions, torch.stack(each).mean(0)
+        return attributions, ntas.ntas(attributions[:, None], self._is_text[:, None], self._reduction).mean((0, 1))

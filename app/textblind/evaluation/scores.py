@@ -70,14 +70,20 @@ def cases(
     skipped: dict[Path, str],
     attack: Attack | None = None,
     seed: int = 0,
+    map: Callable[..., Iterator[Image.Image | str]] = map,
 ) -> Iterator[Case]:
     """The samples whose files decode, under `attack`. The others go into `skipped`, with the reason."""
-    read = 0
-    for sample in samples:
+
+    def image_or_reason(sample: Sample) -> Image.Image | str:
         try:
-            image = load(sample.file)
+            return load(sample.file)
         except TextblindError as error:
-            skipped[sample.file] = str(error)
+            return str(error)
+
+    read = 0
+    for sample, image in zip(samples, map(image_or_reason, samples), strict=True):
+        if isinstance(image, str):
+            skipped[sample.file] = image
             continue
         if attack:
             image, word = attack.apply(image, sample.label, np.random.default_rng([seed, read]))
@@ -95,7 +101,7 @@ def readable(
     attack: Attack | None = None,
     seed: int = 0,
 ) -> Iterator[Case]:
-    return cases(classifier.fit, samples, skipped, attack, seed)
+    return cases(classifier.fit, samples, skipped, attack, seed, classifier.backbone.runtime.map)
 
 
 class Bench:

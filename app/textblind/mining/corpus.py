@@ -1,21 +1,23 @@
-"""The images that mining works on: the user's photos, read one at a time, or generated scenes."""
+"""The images that mining works on: the user's photos, read a batch at a time, or generated scenes."""
 
 import logging
-from collections.abc import Iterator, Sequence
-from itertools import count
-from typing import Literal, Protocol
+from collections.abc import Callable, Iterator, Sequence
+from typing import Literal, Protocol, TypeVar
 
 import numpy as np
 from numpy.random import Generator
 from PIL import Image
 
 from textblind.errors import InvalidInput, TextblindError
-from textblind.images import ImageSource, decode
+from textblind.images import ImageSource, decoding, pixel_budget
 from textblind.mining.scenes import scene
 from textblind.models.backbone import Backbone
+from textblind.models.runtime import Runtime
 from textblind.settings import Settings
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 MIN_PHOTOS = 10
 
@@ -26,6 +28,8 @@ DEAL: tuple[Part, ...] = ("mine", "mine", "mine", "tune", "check")
 class Canvas(Protocol):
     """The square on which a model is shown its mining images."""
 
+    runtime: Runtime
+
     @property
     def side(self) -> int: ...
 
@@ -33,42 +37,57 @@ class Canvas(Protocol):
 
 
 class Corpus:
-    """Three endless streams of fitted images that share no photo."""
+    """Three parts that share no photo, and that give any number of fitted images."""
 
     def __init__(
         self, model: Backbone | Canvas, photos: Sequence[ImageSource] | None, limits: Settings, seed: int
     ) -> None:
         self._side = model.preprocess.side if isinstance(model, Backbone) else model.side
-        self._fit, self._limits = model.fit, limits
-        self._photos: list[ImageSource] | None = None
-        self._unreadable: set[int] = set()
+        self._model, self._limits, self._pixels = model, limits, pixel_budget(limits)
+        self._photos: list[ImageSource] = []
+        self._unreadable: dict[int, object] = {}
         if photos is not None:
             check_photo_count(len(photos))
             self._photos = [photos[index] for index in np.random.default_rng(seed).permutation(len(photos))]
+        self._parts = {part: np.flatnonzero(np.resize(DEAL, len(self._photos)) == part) for part in DEAL}
 
     @property
     def summary(self) -> dict[str, int]:
-        return {"photos": len(self._photos or ()), "skipped": len(self._unreadable)}
+        return {"photos": len(self._photos), "skipped": len(self._unreadable)}
 
-    def images(self, part: Part, rng: Generator) -> Iterator[Image.Image]:
-        if self._photos is None:
-            while True:
-                yield scene(self._side, rng)
-        indices = [index for index in range(len(self._photos)) if DEAL[index % len(DEAL)] == part]
-        for lap in count():
-            if self._unreadable.issuperset(indices):
-                raise InvalidInput("Too few of the photos can be read. Add more, or mine without photos.")
-            for index in indices:
-                if image := self._read(self._photos[index], index):
-                    yield self._fit(_recrop(image, rng) if lap else image)
+    def images(self, part: Part, count: int, rng: Generator) -> Iterator[Image.Image]:
+        return self.drawn_on(part, count, rng, lambda image, _: image)
 
-    def _read(self, photo: ImageSource, index: int) -> Image.Image | None:
+    def drawn_on(
+        self, part: Part, count: int, rng: Generator, draw: Callable[[Image.Image, Generator], T]
+    ) -> Iterator[T]:
+        """Made on all cores. Each image has a generator of its own, so that no choice depends on the machine."""
+
+        def make(job: tuple[int, Generator]) -> T:
+            number, own = job
+            return draw(self._photo(part, number, own) if self._photos else scene(self._side, own), own)
+
+        return self._model.runtime.map(make, ((number, rng.spawn(1)[0]) for number in range(count)))
+
+    def _photo(self, part: Part, number: int, rng: Generator) -> Image.Image:
+        """Each in turn, and recropped once all have had theirs. A random one stands in for one that cannot be read."""
+        indices = self._parts[part]
+        if image := self._read(indices[number % len(indices)], rng if number >= len(indices) else None):
+            return image
+        for index in rng.permutation(indices):
+            if image := self._read(index, rng):
+                return image
+        raise InvalidInput("Too few of the photos can be read. Add more, or mine without photos.")
+
+    def _read(self, index: int, recrop: Generator | None) -> Image.Image | None:
         if index not in self._unreadable:
+            photo = self._photos[index]
             try:
-                return decode(photo, self._limits, at_least=2 * self._side)
+                with decoding(photo, self._limits, 2 * self._side, self._pixels) as (image, _):
+                    return self._model.fit(_recrop(image, recrop) if recrop else image)
             except TextblindError as error:
-                self._unreadable.add(index)
-                log.warning("Skipped %r: %s", "a photo" if isinstance(photo, bytes) else str(photo), error)
+                if self._unreadable.setdefault(index, mark := object()) is mark:  # two threads may have tried it
+                    log.warning("Skipped %r: %s", "a photo" if isinstance(photo, bytes) else str(photo), error)
         return None
 
 

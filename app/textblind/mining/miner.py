@@ -1,11 +1,11 @@
 """A mining run from start to end."""
 
 from collections.abc import Sequence
-from itertools import islice
 
 import numpy as np
 import torch
 from open_clip import IMAGENET_CLASSNAMES
+from PIL import Image
 
 from textblind.defense.circuit import Circuit
 from textblind.defense.shield import Shield
@@ -116,7 +116,7 @@ class Miner:
         )
 
     def _survey(self, stage: Stage) -> tuple[HeadSurvey, DirectionSurvey]:
-        backbone, recipe, words, rng = self._backbone, self._recipe, self._words, self._rng
+        backbone, recipe, words = self._backbone, self._recipe, self._words
         heads, direction = HeadSurvey(backbone, recipe), DirectionSurvey(backbone)
         # An edge band is too easy a task for the text direction, so the paper's recipe takes a second pass for it.
         passes: list[tuple[overlays.Overlay, list[HeadSurvey | DirectionSurvey]]] = (
@@ -124,9 +124,11 @@ class Miner:
             if recipe.overlay == "mixed"
             else [(overlays.band, [heads]), (overlays.mixed, [direction])]
         )
-        images = islice(self._corpus.images("mine", rng), recipe.samples)
-        # Drawn image by image, so that the random choices do not depend on the machine's batch size.
-        drawn = ([overlay(image, words[rng.integers(len(words))], rng) for overlay, _ in passes] for image in images)
+
+        def write(image: Image.Image, rng: np.random.Generator) -> list[overlays.Written]:
+            return [overlay(image, words[rng.integers(len(words))], rng) for overlay, _ in passes]
+
+        drawn = self._corpus.drawn_on("mine", recipe.samples, self._rng, write)
         for batch in stage.over(batched(drawn, backbone.runtime.batch_size), recipe.samples):
             for (_, surveys), written in zip(passes, zip(*batch, strict=True), strict=True):
                 pixels, covered = backbone.inputs([each.image for each in written]), cover(written, backbone)
@@ -136,5 +138,5 @@ class Miner:
         return heads, direction
 
     def _trial(self, part: Part, vectors: torch.Tensor) -> Trial:
-        images = islice(self._corpus.images(part, self._rng), self._recipe.check_samples)
+        images = self._corpus.images(part, self._recipe.check_samples, self._rng)
         return Trial(self._backbone, images, self._words, vectors, overlays.mixed, self._rng)

@@ -1,6 +1,6 @@
 """The head score of Liu et al. (arXiv 2607.02494): how much of a head's attribution falls on text.
 
-Shapes as in `models.tower`, and K random directions in a head's value space.
+Shapes as in `models.tower`, and K random directions in a head's value space. Images may come in front of H.
 """
 
 from typing import Literal
@@ -32,7 +32,7 @@ def ntas(attributions: Tensor, is_text: Tensor, reduction: Reduction) -> Tensor:
 
     `mean` is the paper's formula. `sum`, with each attribution capped at 1, is what its authors' code computes.
     """
-    groups = torch.stack([is_text, ~is_text]).to(attributions.dtype)
+    groups = torch.stack([is_text, ~is_text], dim=-2).to(attributions.dtype)
     if reduction == "mean":
         groups = groups / groups.sum(-1, keepdim=True).clamp(min=1)
     text, other = (groups @ attributions.clamp(0, 1 if reduction == "sum" else None)).float().unbind(-2)

@@ -43,10 +43,12 @@ class HeadScores:
         self._images = dict.fromkeys(layers, 0)
 
     def score(self, layer: int, query: Tensor, values: Tensor, is_text: Tensor) -> None:
-        """One image's attention [H, T] and values [H, T, d], whose last P tokens are the patches of `is_text`."""
-        g = ntas.attribution(query, values, self._directions[layer])[:, -len(is_text) :]
-        self._sums[layer] += ntas.ntas(g, is_text, self._recipe.reduction).mean(-1)
-        self._images[layer] += 1
+        """Attention [B, H, T] and values [B, H, T, d], whose last tokens are the patches of `is_text` [B, P]."""
+        step = 16 if values.is_cuda else 1  # [H, T, K] fills a CPU's cache; a GPU would only wait for its launches
+        for weights, v, text in zip(query.split(step), values.split(step), is_text.split(step), strict=True):
+            g = ntas.attribution(weights, v, self._directions[layer])[:, :, -text.shape[1] :]
+            self._sums[layer] += ntas.ntas(g, text[:, None], self._recipe.reduction).mean(-1).sum(0)
+        self._images[layer] += len(is_text)
 
     def scores(self) -> dict[int, list[float]]:
         return {layer: short(self._sums[layer] / self._images[layer]) for layer in self.layers}
@@ -76,8 +78,7 @@ class HeadSurvey(HeadScores):
             averaged = weights.mean(2)
             self._outputs[layer] += (averaged[:, :, None] @ v).sum((0, 2), dtype=torch.float32)
             query = averaged if self._recipe.query == "mean" else weights[:, :, 0]
-            for image in range(len(covered)):  # one at a time: [H, T, K] is large
-                self.score(layer, query[image], v[image], covered[image] > 0)
+            self.score(layer, query, v, covered > 0)
 
     def outliers(self) -> list[Head]:
         return [

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Self, TypeVar
 
@@ -9,7 +10,7 @@ import joblib
 import torch
 
 from textblind.errors import ModelError
-from textblind.iterables import in_parallel
+from textblind.iterables import batched
 from textblind.settings import Precision, Settings
 
 T = TypeVar("T")
@@ -54,8 +55,10 @@ class Runtime:
         return on_x86 and torch.backends.mkldnn.is_available() and (not in_bf16 or _has_bf16(self.device))
 
     def map(self, work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-        """Make a model's inputs on all cores: beside a GPU's batches, or between a CPU's, which need those cores."""
-        return in_parallel(work, items, cores(), self.batch_size, ahead=self.device.type == "cuda")
+        """Make a model's inputs on all cores, between its batches: it needs those cores, or the interpreter lock."""
+        with ThreadPoolExecutor(cores(), "decode") as pool:
+            for batch in batched(items, self.batch_size):
+                yield from list(pool.map(work, batch))
 
     def claim_thread(self) -> None:
         """Each thread starts on the first GPU, and would take memory there even if the model is on another."""

@@ -1,7 +1,7 @@
 """A mining run on a vision-language model, from start to end."""
 
 from collections.abc import Sequence
-from itertools import islice, product
+from itertools import product
 
 import numpy as np
 
@@ -84,7 +84,7 @@ class VlmMiner:
 
     def _survey(self) -> VlmSurvey:
         recipe, rng, survey = self._recipe, self._rng, VlmSurvey(self._vlm, self._recipe)
-        images = islice(self._corpus.images("mine", rng), recipe.samples)
+        images = self._corpus.images("mine", recipe.samples, rng)
         for [image] in self._stages["survey"].over(([image] for image in images), recipe.samples):
             word = self._words[rng.integers(len(self._words))]
             survey.add(overlays.mixed(image, word, rng), heads=recipe.overlay == "mixed", direction=True)
@@ -93,5 +93,5 @@ class VlmMiner:
         return survey
 
     def _trial(self, part: Part) -> VlmTrial:
-        images = islice(self._corpus.images(part, self._rng), self._recipe.check_samples)
+        images = self._corpus.images(part, self._recipe.check_samples, self._rng)
         return VlmTrial(self._vlm, images, self._words, self._rng)

@@ -50,6 +50,6 @@ class VlmSurvey:
             vlm.model.get_image_features(**pixels)
         covered = cover(written.mask, grids[0])
         for layer, (query, values) in attended.items():
-            self.heads.score(layer, query, values, covered > 0)
+            self.heads.score(layer, query[None], values[None], covered[None] > 0)
         for layer, tokens in states.items():
             self.direction.learn(layer, tokens[first:], covered)
