@@ -48,11 +48,10 @@ def serve_without_a_tower() -> None:
 
 def costs(server: servers.Server, route: str, bodies: list[bytes], size: int) -> tuple[float, float]:
     """Milliseconds an image, in the model's process and in all its front ends."""
-    model = psutil.Process(server.process.pid)
-    front_ends = [child for child in model.children() if child.cmdline() == model.cmdline()]
+    groups = [psutil.Process(server.process.pid)], server.front_ends
 
     def spent() -> list[float]:
-        return [sum(sum(each.cpu_times()[:2]) for each in group) for group in ([model], front_ends)]
+        return [sum(sum(each.cpu_times()[:2]) for each in group) for group in groups]
 
     before = spent()
     drive(server.url + route, bodies, clients=128 // size)

@@ -12,12 +12,18 @@ from pathlib import Path
 from typing import NamedTuple
 
 import httpx
+import psutil
 
 
 class Server(NamedTuple):
     url: str
     process: subprocess.Popen[bytes]
     log: Path
+
+    @property
+    def front_ends(self) -> list[psutil.Process]:
+        model = psutil.Process(self.process.pid)
+        return [child for child in model.children() if child.cmdline() == model.cmdline()]
 
 
 def free_port() -> int:

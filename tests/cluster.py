@@ -8,6 +8,7 @@ import time
 from contextlib import contextmanager
 
 import httpx
+import psutil
 import redis
 
 import servers
@@ -24,6 +25,10 @@ def eventually(probe, seconds=60):
         assert time.monotonic() < deadline, f"still waiting after {seconds} s"
         time.sleep(0.05)
     return result
+
+
+def have_ended(processes):
+    return not any(each.is_running() and each.status() != psutil.STATUS_ZOMBIE for each in processes)
 
 
 class RedisServer:

@@ -5,16 +5,12 @@ import stat
 import psutil
 import pytest
 
-from cluster import eventually
+from cluster import eventually, have_ended
 from textblind.jobs import private
 
 
 def children(admin):
     return psutil.Process(admin.server.process.pid).children(recursive=True)
-
-
-def have_ended(processes):
-    return not any(each.is_running() and each.status() != psutil.STATUS_ZOMBIE for each in processes)
 
 
 def test_it_mines_with_its_own_redis_and_keeps_the_result_over_a_restart(replica, photos, tmp_path):

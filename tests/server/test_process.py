@@ -72,8 +72,9 @@ def test_a_bearer_token_is_ignored_and_never_logged(server):
         assert "hf_private" not in server.log.read_text()
 
 
-def test_sigterm_finishes_what_was_accepted_and_exits_with_0(small):
-    with servers.textblind(**small) as server, Client(server.url) as api:
+@pytest.mark.parametrize("front_ends", [0, 2])
+def test_sigterm_finishes_what_was_accepted_and_exits_with_0(small, front_ends):
+    with servers.textblind(**small, front_ends=front_ends) as server, Client(server.url) as api:
         body, expected = json_body(), api.classify().json()
         uploading = api.begin(body[:100], len(body))
         working = api.begin(json_body(labels=[f"item {number}" for number in range(3_000)]))
@@ -86,8 +87,12 @@ def test_sigterm_finishes_what_was_accepted_and_exits_with_0(small):
         assert server.process.wait(PATIENCE) == 0
 
 
-def test_a_fatal_device_error_ends_the_process(small):
-    with servers.textblind(program=["-c", BREAKS_AFTER_WARM_UP], **small) as server, Client(server.url) as api:
+@pytest.mark.parametrize("front_ends", [0, 2])
+def test_a_fatal_device_error_ends_the_process(small, front_ends):
+    with (
+        servers.textblind(program=["-c", BREAKS_AFTER_WARM_UP], front_ends=front_ends, **small) as server,
+        Client(server.url) as api,
+    ):
         with pytest.raises(httpx.TransportError):
             api.classify()
         assert server.process.wait(PATIENCE) == 70
@@ -100,6 +105,7 @@ def test_a_fatal_device_error_ends_the_process(small):
         ({"max_queue": "many"}, "max_queue"),
         ({"defense": "none", "allowed_defenses": "redirect"}, "TEXTBLIND_ALLOWED_DEFENSES"),
         ({"model": "./no-such-model"}, "no-such-model does not exist"),
+        ({"model": "./no-such-model", "front_ends": 2}, "no-such-model does not exist"),
     ],
 )
 def test_a_bad_setting_ends_the_start_with_a_message(settings, message):

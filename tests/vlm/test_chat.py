@@ -21,10 +21,11 @@ WHICH = "Which animal is shown in the image?\nChoices:\nA. cat\nB. goose\nAnswer
 ENDLESS = {"messages": [{"role": "user", "content": "Count."}], "max_tokens": 900, "frequency_penalty": -2}
 
 
-@pytest.fixture(scope="module")
-def api(small, smol_name):
+@pytest.fixture(scope="module", params=[0, 2], ids=["alone", "front ends"])
+def api(request, small, smol_name):
     limits = {"max_chats": 1, "max_images": 20, "max_chat_tokens": 1000, "max_image_bytes": 2**20}
-    with servers.textblind(**small, **limits, vlm=smol_name, api_key=KEY) as server, Client(server.url) as api:
+    settings = small | limits | {"vlm": smol_name, "api_key": KEY, "front_ends": request.param}
+    with servers.textblind(**settings) as server, Client(server.url) as api:
         api.headers["Authorization"] = f"Bearer {KEY}"
         yield api
 
