@@ -10,12 +10,15 @@ import json
 import sys
 import tempfile
 import time
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from statistics import median
 
 import numpy as np
 import open_clip
 import torch
+from joblib import Parallel, delayed
 from torch.nn import functional as F
 
 import servers
@@ -23,6 +26,7 @@ from common import as_jpeg, interleaved, print_table, seconds, spread
 from load import drive
 from textblind import Settings, process
 from textblind.defense.shield import Shield
+from textblind.forward import Forward, Shot
 from textblind.mining.miner import DEFENSES, Miner
 from textblind.mining.recipe import Recipe
 from textblind.mining.scenes import scene
@@ -31,6 +35,7 @@ from textblind.models.backbone import OPEN_CLIP_CONFIG, Backbone
 from textblind.models.compiler import compile_blocks
 from textblind.models.graphs import Graphs, Work
 from textblind.models.runtime import Runtime
+from textblind.preparation import Prepared
 
 WORDS = ["cat", "goose", "apple", "chair", "laptop", "mug", "pen", "towel"]
 PHOTO_SIZE = (512, 384)
@@ -58,6 +63,16 @@ def rate(backbone: Backbone, work: Work, images: list) -> float:
     return len(images) / median(seconds(lambda: work(backbone.inputs(images))[0].cpu()) for _ in range(7))
 
 
+def overlap_error(shield: Shield, images: list, recorded: Shield | None) -> float:
+    """How far the results of batches that are all begun at once lie from those of one batch at a time."""
+    shots = [Shot(Prepared([np.asarray(image)], image.size), shield, "redirect") for image in images]
+    forward, batches = Forward(shield.backbone), [shots[turn:] + shots[:turn] for turn in range(8)]
+    alone = [forward.begin(batch, recorded)() for batch in batches]
+    together = [finish() for finish in [forward.begin(batch, recorded) for batch in batches]]
+    pairs = zip(chain(*alone), chain(*together), strict=True)
+    return np.max([np.abs(one.embeddings - other.embeddings) for one, other in pairs])
+
+
 @torch.no_grad()
 def check(name: str, device: str, layers: int) -> bool:
     model, _ = random_model(name, layers)
@@ -67,7 +82,9 @@ def check(name: str, device: str, layers: int) -> bool:
     )
     size, rng = fast.runtime.batch_size, np.random.default_rng(0)
     images = [scene(fast.preprocess.side, rng) for _ in range(max(size, 4))]
-    photos, started = [as_jpeg(image, PHOTO_SIZE) for image in images * 3], time.perf_counter()
+    photos = [as_jpeg(image, PHOTO_SIZE) for image in images * 3]
+    Miner(fast, QUICK, photos).run()  # CUDA's libraries load on first use
+    started = time.perf_counter()
     circuit = Miner(fast, QUICK.model_copy(update={"samples": 20 * size}), photos).run()
     rows = [[f"Mining {20 * size} photos, s (target: 1,280 in 3.7)", f"{time.perf_counter() - started:.1f}"]]
     shield, mixed = Shield(fast, circuit), ["none", *DEFENSES]
@@ -97,11 +114,15 @@ def check(name: str, device: str, layers: int) -> bool:
         for batch in 1, 3, size:
             rows.append([f"graphs: images a second, batch {batch}", f"{rate(fast, graphs, images[:batch]):.0f}"])
         passed &= not graphs.failed
+    for recorded in [None, shield] if fast.runtime.device.type == "cuda" else [None]:
+        apart = overlap_error(shield, images, recorded)
+        passed &= apart < 1e-3
+        rows.append([f"{'graphs' if recorded else 'compiled'}: error from overlapping batches", f"{apart:.1e}"])
     print_table([f"{name}, {fast.runtime.precision}", "ok" if passed else "FAILED"], rows)
     return passed
 
 
-def serve(device: str, layers: int, requests: int) -> None:
+def serve(device: str, layers: int, requests: int, clients: int) -> None:
     """Through HTTP, against a plain FastAPI server around the same model."""
     model, config = random_model("ViT-B-16", layers)
     photo = base64.b64encode(as_jpeg(scene(224, np.random.default_rng(0)), PHOTO_SIZE)).decode()
@@ -114,22 +135,37 @@ def serve(device: str, layers: int, requests: int) -> None:
             circuit := Path(folder, "circuit")
         )
         command = [sys.executable, Path(__file__).with_name("plain_server.py"), folder, device, port]
+        settings = {"model": folder, "device": device, "circuit": circuit, "allow_failed_circuit": True}
         with (
-            servers.textblind(model=folder, device=device, circuit=circuit, allow_failed_circuit=True) as ours,
+            servers.textblind(**settings) as ours,
+            servers.textblind(**settings, front_ends=0) as alone,
             servers.running(command, port, "/docs") as plain,
         ):
-            servers.wait_until_compiled(ours)
-            rates = interleaved(
-                3,
-                lambda: drive(f"{plain.url}/classify", requests // 4 * [one], clients=16).rate,
-                lambda: drive(f"{ours.url}/classify", requests * [one], clients=128).rate,
-                lambda: 16 * drive(f"{ours.url}/classify/batch", requests // 16 * [many], clients=8).rate,
-            )
-    names = "Plain FastAPI", "/classify", "/classify/batch, 16 a request"
+            for server in ours, alone:
+                servers.wait_until_compiled(server)
+            loads = {
+                "Plain FastAPI": (f"{plain.url}/classify", requests // 16 * [one], 16, 1),
+                "/classify in one process": (f"{alone.url}/classify", requests // 8 * [one], 128, 1),
+                "/classify": (f"{ours.url}/classify", requests * [one], clients, 1),
+                "/classify/batch, 16 a request": (
+                    f"{ours.url}/classify/batch",
+                    requests // 16 * [many],
+                    clients // 16,
+                    16,
+                ),
+            }
+            rates = interleaved(3, *(partial(http_rate, *load) for load in loads.values()))
+            title = f"ViT-B-16 through HTTP, {len(ours.front_ends)} front ends"
     print_table(
-        ["ViT-B-16 through HTTP", "Images a second (target: 5,000)", "Against plain (target: 3)"],
-        ([name, spread(each, 0), spread(np.divide(each, rates[0]))] for name, each in zip(names, rates, strict=True)),
+        [title, "Images a second (target: 5,000)", "Against plain (target: 3)"],
+        ([name, spread(each, 0), spread(np.divide(each, rates[0]))] for name, each in zip(loads, rates, strict=True)),
     )
+
+
+def http_rate(url: str, bodies: list[bytes], clients: int, images_each: int) -> float:
+    """From two processes, so that the sender is not the limit."""
+    runs = Parallel(2)(delayed(drive)(url, bodies[half::2], clients // 2) for half in range(2))
+    return images_each * len(bodies) / max(run.seconds for run in runs)
 
 
 def main() -> None:
@@ -141,7 +177,7 @@ def main() -> None:
     device = Runtime.choose(Settings(device=options.device)).device
     print(torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU", "\n")
     results = [check(name, options.device, options.layers) for name in ("ViT-B-16", "ViT-B-16-SigLIP")]
-    serve(options.device, options.layers, requests=4_000 if device.type == "cuda" else 128)
+    serve(options.device, options.layers, *((16_000, 384) if device.type == "cuda" else (128, 64)))
     sys.exit(not all(results))
 
 

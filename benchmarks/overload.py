@@ -86,7 +86,8 @@ def soak(server: servers.Server, photos: list[bytes], minutes: int, rate: float)
     answers, memory = [], []
     for _ in range(minutes):
         answers += asyncio.run(offer(f"{server.url}/classify", body, rate, 60))
-        memory.append(psutil.Process(server.process.pid).memory_info().rss / 2**20)
+        own = sum(front_end.memory_full_info().uss for front_end in server.front_ends)  # they share the rest
+        memory.append((psutil.Process(server.process.pid).memory_info().rss + own) / 2**20)
     summary(answers)
     print_table(["Minute", *range(1, minutes + 1)], [["Resident MB", *map(round, memory)]])
     flat = np.median(memory[-3:]) <= 1.05 * np.median(memory[1:4])

@@ -54,7 +54,7 @@ class Settings(BaseSettings):
     upload_timeout: PositiveFloat = 30
 
     # Limits on all requests together.
-    max_queue: PositiveInt = 128
+    max_queue: PositiveInt | None = None
     max_chats: PositiveInt = 8
     max_bytes_in_flight: PositiveInt = 512 * MB
     max_pixels_in_flight: PositiveInt = 160_000_000

@@ -5,6 +5,7 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from unittest.mock import patch
 
+from cachetools.func import ttl_cache
 from huggingface_hub import constants, get_session
 
 from textblind.errors import ModelError, TextblindError
@@ -29,6 +30,7 @@ def loading(name: str, kind: str = "model") -> Iterator[None]:
         ) from error
 
 
+@ttl_cache(ttl=3 * PATIENCE)  # a command reads a model's kind, and then the model
 def _hub_answers() -> bool:
     try:
         return get_session().head(constants.ENDPOINT, timeout=PATIENCE).status_code < 500

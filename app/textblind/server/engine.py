@@ -12,7 +12,7 @@ from textblind.embedder import Vectors
 from textblind.errors import TextblindError
 from textblind.forward import Seen
 from textblind.labels import LabelSet
-from textblind.models.runtime import cores
+from textblind.models.runtime import cores, find_device
 from textblind.preparation import Prepared, prepare
 from textblind.schemas import Classification, Question
 from textblind.server.backend import Backend, Model, Plan
@@ -25,7 +25,8 @@ class Engine:
     def __init__(self, backend: Backend, front_ends: int = 0) -> None:
         self.backend, self.settings, self.metrics = backend, (settings := backend.settings), backend.metrics
         self.model: Model = backend
-        self.queue = Budget(settings.max_queue, "images waiting", 1 + front_ends)
+        most_waiting = settings.max_queue or (1_024 if find_device(settings.device).type == "cuda" else 128)
+        self.queue = Budget(most_waiting, "images waiting", 1 + front_ends)
         self.bytes = Budget(settings.max_bytes_in_flight, "uploads in progress", 1 + front_ends)
         self.pixels = Budget(settings.max_pixels_in_flight, "pixels being decoded", 1 + front_ends)
         self._decoders = ThreadPoolExecutor(cores() + 2, "decode")
