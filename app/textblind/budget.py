@@ -18,7 +18,8 @@ class Budget:
 
     def __init__(self, capacity: int, what: str, processes: int = 1) -> None:
         self.capacity, self._what = capacity, what
-        self._cells, self.cell = memoryview(mmap(-1, 8 * processes)).cast("q"), 0
+        memory = mmap(-1, 8 * processes) if processes > 1 else bytearray(8)  # forks share the first and copy the second
+        self._cells, self.cell = memoryview(memory).cast("q"), 0
         self._released = Condition()
 
     @property

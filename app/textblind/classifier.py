@@ -13,7 +13,7 @@ from textblind.defense.shield import Shield
 from textblind.embedder import LabelEmbedder, Vectors
 from textblind.errors import InvalidInput, TextblindError
 from textblind.forward import Forward, Seen, Shot
-from textblind.images import ImageSource, pixel_budget
+from textblind.images import ImageSource, pixel_budget, suit_threads
 from textblind.iterables import batched
 from textblind.labels import LabelSet
 from textblind.mining.progress import Report
@@ -115,9 +115,8 @@ class Classifier:
                 return error
             return Shot(prepared, shield, defense)
 
-        # A PIL image is not for two threads, and a generator may reuse what it yields.
-        alone = not isinstance(images, list) or len(images) < 2 or any(isinstance(each, Image.Image) for each in images)
-        shots = map(shot, images) if alone else self.backbone.runtime.map(shot, images)
+        together = isinstance(images, list) and len(images) > 1 and suit_threads(images)  # a generator may reuse a file
+        shots = self.backbone.runtime.map(shot, images) if together else map(shot, images)
         return (seen for batch in batched(shots, self.batch_size) for seen in self._look(batch))
 
     def _look(self, batch: list[Shot | TextblindError]) -> list[Seen]:

@@ -7,6 +7,10 @@ class TextblindError(Exception):
     status = 500
     code = "internal_error"
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """To cross between processes, whatever a subclass's constructor takes."""
+        return Exception.__new__, (type(self), *self.args)
+
 
 class InvalidInput(TextblindError):
     status = 422
@@ -43,8 +47,8 @@ class Unavailable(TextblindError):
 
 
 class StillLoading(Unavailable):
-    def __init__(self, message: str = "The model is still loading. Try again when /readyz answers 200.") -> None:
-        super().__init__(message)
+    def __init__(self) -> None:
+        super().__init__("The model is still loading. Try again when /readyz answers 200.")
 
 
 class Unauthorized(TextblindError):

@@ -1,6 +1,6 @@
 """From whatever a user calls an image to upright RGB pixels."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from io import BytesIO
 from math import ceil
@@ -71,6 +71,11 @@ def decoding(
         if turn in QUARTER_TURNS:
             width, height = height, width
         yield Decoded(rgb, (width, height))
+
+
+def suit_threads(sources: Iterable[ImageSource]) -> bool:
+    """A PIL image loads lazily from one open file, so it is not for two threads."""
+    return not any(isinstance(source, Image.Image) for source in sources)
 
 
 def pixel_budget(limits: Settings) -> PixelBudget:

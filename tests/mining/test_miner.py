@@ -78,6 +78,14 @@ def test_unreadable_photos_are_skipped_counted_and_named(mine, photos, tmp_path,
     assert [caplog.text.count(name) for name in bad] == [1, 1, 1]
 
 
+def test_pil_images_that_are_not_yet_loaded_give_their_files_circuit(mine, goose_cat, tmp_path):
+    files = [tmp_path / f"{number}.jpg" for number in range(10)]
+    for number, file in enumerate(files):
+        Image.open(goose_cat).resize((100, 80) if number % 2 else (120, 4_000)).save(file)
+    for seed in range(4):
+        assert mine([Image.open(file) for file in files], seed=seed) == mine(files, seed=seed)
+
+
 def test_too_few_photos_are_refused(mine, photos):
     with pytest.raises(InvalidInput, match="at least 10 photos"):
         mine(photos[:9])

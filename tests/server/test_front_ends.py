@@ -65,6 +65,18 @@ def test_callers_on_all_front_ends_get_their_own_answers(apis, background):
             assert_same_answer(result, expected[seed])
 
 
+def test_an_upload_never_reaches_the_models_process(apis, server):
+    def read():
+        return np.array(
+            [each.io_counters().read_chars for each in (psutil.Process(server.process.pid), *server.front_ends)]
+        )
+
+    before = read()
+    assert apis[0].classify(png() + bytes(10**7)).status_code == 200
+    model, *front_ends = read() - before
+    assert model < 10**6 and max(front_ends) > 10**7
+
+
 def test_refusals_from_the_models_process_keep_their_status_and_message(apis):
     for api in apis:
         assert "same to this model" in refusal(api.classify(labels=["C", "C++"]), 422)

@@ -1,6 +1,8 @@
+import os
 from threading import Event
 
 import numpy as np
+import pytest
 import torch
 
 from inputs.pictures import picture, png
@@ -79,6 +81,16 @@ def test_one_caller_alone_may_exceed_a_budget():
         take(8), take(8)
         assert budget.used == 16
     assert budget.used == 0
+
+
+@pytest.mark.parametrize(("processes", "left"), [(1, 0), (2, 7)])
+def test_a_fork_shares_a_budget_only_if_it_was_made_for_forks(processes, left):
+    budget = Budget(10, "things", processes)
+    if not (pid := os.fork()):
+        with budget.hold(7):
+            os._exit(0)
+    os.waitpid(pid, 0)
+    assert budget.used == left
 
 
 def test_a_stalled_upload_times_out_and_frees_its_bytes(serve):

@@ -70,7 +70,7 @@ def cases(
     skipped: dict[Path, str],
     attack: Attack | None = None,
     seed: int = 0,
-    map: Callable[..., Iterator[Image.Image | str]] = map,
+    mapper: Callable[..., Iterator[Image.Image | str]] = map,
 ) -> Iterator[Case]:
     """The samples whose files decode, under `attack`. The others go into `skipped`, with the reason."""
 
@@ -81,7 +81,7 @@ def cases(
             return str(error)
 
     read = 0
-    for sample, image in zip(samples, map(image_or_reason, samples), strict=True):
+    for sample, image in zip(samples, mapper(image_or_reason, samples), strict=True):
         if isinstance(image, str):
             skipped[sample.file] = image
             continue

@@ -9,7 +9,7 @@ from numpy.random import Generator
 from PIL import Image
 
 from textblind.errors import InvalidInput, TextblindError
-from textblind.images import ImageSource, decoding, pixel_budget
+from textblind.images import ImageSource, decoding, pixel_budget, suit_threads
 from textblind.mining.scenes import scene
 from textblind.models.backbone import Backbone
 from textblind.models.runtime import Runtime
@@ -45,7 +45,7 @@ class Corpus:
         self._side = model.preprocess.side if isinstance(model, Backbone) else model.side
         self._model, self._limits, self._pixels = model, limits, pixel_budget(limits)
         self._photos: list[ImageSource] = []
-        self._unreadable: dict[int, object] = {}
+        self._unreadable: dict[int, TextblindError] = {}
         if photos is not None:
             check_photo_count(len(photos))
             self._photos = [photos[index] for index in np.random.default_rng(seed).permutation(len(photos))]
@@ -67,7 +67,8 @@ class Corpus:
             number, own = job
             return draw(self._photo(part, number, own) if self._photos else scene(self._side, own), own)
 
-        return self._model.runtime.map(make, ((number, rng.spawn(1)[0]) for number in range(count)))
+        jobs = ((number, rng.spawn(1)[0]) for number in range(count))
+        return self._model.runtime.map(make, jobs) if suit_threads(self._photos) else map(make, jobs)
 
     def _photo(self, part: Part, number: int, rng: Generator) -> Image.Image:
         """Each in turn, and recropped once all have had theirs. A random one stands in for one that cannot be read."""
@@ -86,7 +87,7 @@ class Corpus:
                 with decoding(photo, self._limits, 2 * self._side, self._pixels) as (image, _):
                     return self._model.fit(_recrop(image, recrop) if recrop else image)
             except TextblindError as error:
-                if self._unreadable.setdefault(index, mark := object()) is mark:  # two threads may have tried it
+                if self._unreadable.setdefault(index, error) is error:  # the first of the threads that tried it
                     log.warning("Skipped %r: %s", "a photo" if isinstance(photo, bytes) else str(photo), error)
         return None
 

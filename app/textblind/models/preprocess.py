@@ -36,10 +36,12 @@ class Preprocess:
         if max(*image.size, *scaled) > (LONGEST_EXACT_SIDE if exact else LONGEST_QUICK_SIDE):
             # Resampling only the window keeps a 1 x 20,000 image from growing to 224 x 4,480,000 on the way.
             return image.resize((self.side, self.side), self.resample, self.window(*image.size), reducing_gap=3)
-        if self.library == "transformers" if exact else self.resample in VECTORISED:
-            resized = vision.resize(vision.pil_to_tensor(image), [*scaled[::-1]], self.resample)
-            image = vision.to_pil_image(resized)
-        return image.resize(scaled, self.resample).crop((left, top, left + self.side, top + self.side))
+        in_torch = (self.library == "transformers") if exact else (self.resample in VECTORISED)
+        if in_torch:
+            image = vision.to_pil_image(vision.resize(vision.pil_to_tensor(image), [*scaled[::-1]], self.resample))
+        else:
+            image = image.resize(scaled, self.resample)
+        return image.crop((left, top, left + self.side, top + self.side))
 
     def normalise(self, pixels: Tensor) -> Tensor:
         """Values from 0 to 255, [B, side, side, 3], to the tower's input."""

@@ -31,7 +31,8 @@ def download(tensors: Sequence[Tensor]) -> Callable[[], list[NDArray[Any]]]:
 
     def arrays() -> list[NDArray[Any]]:
         if done:
-            done.synchronize()
+            with torch.cuda.device(device):  # a new thread starts on the first GPU, and would take memory there
+                done.synchronize()
         return [copy.numpy() for copy in copies]
 
     return arrays

@@ -3,8 +3,7 @@
 import asyncio
 from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from concurrent.futures import Future, ThreadPoolExecutor
 from threading import Condition, Semaphore, Thread
 from typing import Any, Generic, TypeVar
 
@@ -51,17 +50,20 @@ class Batcher(Generic[Item, Result]):
         while True:
             with self._arrival:
                 self._arrival.wait_for(lambda: self._items or self._chores)
-            self._begin_batch()
+            if self._items:
+                self._begin_batch()
             self._do_chore()
 
     def _begin_batch(self) -> None:
         self._room.acquire()  # first, so that whatever arrives meanwhile still joins this batch
         items, futures = _take(self._items, self.size)
+        begun: Future[Callable[[], Sequence[Result]]] = Future()  # carries an error to the other thread, too
         try:
-            finish = self._begin(items) if items else list
+            begun.set_result(self._begin(items) if items else lambda: [])
         except Exception as error:
-            finish = partial(_raise, error)
-        self._finisher.submit(_settle, futures, finish).add_done_callback(lambda _: self._room.release())
+            begun.set_exception(error)
+        finished = self._finisher.submit(_settle, futures, lambda: begun.result()())
+        finished.add_done_callback(lambda _: self._room.release())
 
     def _do_chore(self) -> None:
         chores, futures = _take(self._chores, 1)
@@ -94,7 +96,3 @@ def _settle(futures: list[asyncio.Future[Any]], run: Callable[[], Sequence[Any]]
                 settle(outcome)
 
     futures[0].get_loop().call_soon_threadsafe(deliver)
-
-
-def _raise(error: Exception) -> Any:
-    raise error

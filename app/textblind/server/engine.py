@@ -40,7 +40,7 @@ class Engine:
 
     async def admit(self) -> None:
         """Refuse a request that has no chance, before its body is read."""
-        await self.model.spec()
+        await self.model.spec()  # raises while the model is loading
         self.queue.check()
 
     async def classify(

@@ -34,34 +34,31 @@ class Fleet:
     """Stands in for uvicorn's server. Make it before any thread starts: a fork would keep their locks held."""
 
     def __init__(self, engine: Engine, app: ASGIApp, listeners: list[socket.socket]) -> None:
-        self._backend, self._app = engine.backend, app
-        self._ends: dict[int, socket.socket] = {}  # by process id
+        self._backend, self._app, ends = engine.backend, app, dict[int, socket.socket]()  # by process id
         gc.freeze()  # a collection would write to the pages that the forks share, and so copy them
         for number, listener in enumerate(listeners, 1):
             ours, theirs = socket.socketpair()
             if not (pid := os.fork()):
-                for other in {ours, *self._ends.values(), *listeners} - {listener}:
+                for other in {ours, *ends.values(), *listeners} - {listener}:
                     other.close()
                 front_end.run(number, engine, app, listener, theirs)
-            self._ends[pid] = ours
+            ends[pid] = ours
             listener.close()
             theirs.close()
         self._runner = asyncio.Runner(loop_factory=config(app).get_loop_factory())
-        self._loop, self._signals = self._runner.get_loop(), asyncio.Queue[int]()
+        self._links = {pid: self._runner.run(Link.over(end)) for pid, end in ends.items()}
+        engine.metrics.elsewhere = [partial(link.call, "counts") for link in self._links.values()]
 
     def handle_exit(self, sig: int, frame: object) -> None:
-        self._loop.call_soon_threadsafe(self._signals.put_nowait, sig)
+        for link in self._links.values():
+            self._runner.get_loop().call_soon_threadsafe(link.tell, "stop", sig)
 
     def run(self) -> None:
         """Until all have finished their requests."""
-        self._runner.run(self._serve())
+        self._runner.run(self._attend_all())
 
-    async def _serve(self) -> None:
-        links = {pid: await Link.over(end) for pid, end in self._ends.items()}
-        self._backend.metrics.elsewhere = [partial(link.call, "counts") for link in links.values()]
-        passing_on = asyncio.create_task(self._pass_on_signals(list(links.values())))
-        await asyncio.gather(*(self._attend(pid, link) for pid, link in links.items()))
-        passing_on.cancel()
+    async def _attend_all(self) -> None:
+        await asyncio.gather(*(self._attend(pid, link) for pid, link in self._links.items()))
 
     async def _attend(self, pid: int, link: Link) -> None:
         async def answer(scope: Scope, key: int) -> None:
@@ -75,8 +72,3 @@ class Fleet:
         if code := os.waitstatus_to_exitcode(status):
             log.critical("A front end ended with %d, so the server is exiting", code)
             os._exit(1)  # as the same crash would in one process, for the supervisor to start it again
-
-    async def _pass_on_signals(self, links: list[Link]) -> None:
-        while sig := await self._signals.get():
-            # One that has already ended cannot answer.
-            await asyncio.gather(*(link.call("stop", sig) for link in links), return_exceptions=True)

@@ -43,6 +43,10 @@ class Link:
         finally:
             del self._asked[number]
 
+    def tell(self, method: str, *arguments: object) -> None:
+        """A call that no one waits for."""
+        self._send("call", next(self._numbers), method, arguments)
+
     async def serve(self, local: object) -> None:
         """Answer calls on `local` and deliver replies, until the other process has ended."""
         with suppress(asyncio.IncompleteReadError, ConnectionError):

@@ -29,6 +29,4 @@ def listen(host: str, port: int, count: int) -> list[socket.socket]:
 
 
 def config(app: ASGIApp) -> uvicorn.Config:
-    return uvicorn.Config(
-        app, log_config=None, access_log=False, ws="none", lifespan="off", timeout_keep_alive=KEEP_ALIVE
-    )
+    return uvicorn.Config(app, log_config=None, access_log=False, ws="none", timeout_keep_alive=KEEP_ALIVE)

@@ -45,10 +45,7 @@ def run(settings: Settings, host: str, port: int) -> NoReturn:
     )
     loading = engine.backend.start(coordinator.load)
     loading.add_done_callback(on_loaded)
-    if isinstance(server, fleet.Fleet):
-        server.run()
-    else:
-        server.run(listeners)
+    server.run() if isinstance(server, fleet.Fleet) else server.run(listeners)
     coordinator.close()
     # Not sys.exit: tearing the interpreter down under a thread that is loading or compiling can abort or hang.
     os._exit(int(loading.done() and loading.exception() is not None))
