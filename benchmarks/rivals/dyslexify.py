@@ -11,16 +11,15 @@ from textblind.mining.survey import cover
 from textblind.models.backbone import Backbone
 from textblind.models.tower import attention_weights
 
-IMAGES = 160
 PATIENCE = 10  # heads in a row that do not help
 MOST_CLEAN_LOSS = 0.01
 
 
 @torch.no_grad()
 def choose_heads(backbone: Backbone, training: TrainingSet) -> list[Head]:
-    tower, written = backbone.tower, training.written[:IMAGES]
+    tower, written = backbone.tower, training.written
     layers = range(tower.depth // 2, len(tower.layers))  # the authors find reading heads in the second half
-    images = [each.image for each in written] + training.clean[:IMAGES]
+    images = [each.image for each in written] + training.clean
     traces = [tower.trace(backbone.inputs(batch), keep=layers) for batch in batched(images, 4)]
 
     on_text = torch.zeros(len(tower.layers), tower.heads)
@@ -38,7 +37,7 @@ def choose_heads(backbone: Backbone, training: TrainingSet) -> list[Head]:
         start = min((head.layer for head in heads), default=tower.depth)
         edits = HeadEdits(tower, heads, alpha=1).for_rows(["ablate"])
         embeddings = torch.cat([tower.resume(trace.states[start], start, edits) for trace in traces]).cpu()
-        return ((embeddings @ training.vectors.T).argmax(-1).view(2, -1) == training.truths[:IMAGES]).float().mean(-1)
+        return ((embeddings @ training.vectors.T).argmax(-1).view(2, -1) == training.truths).float().mean(-1)
 
     (best, baseline), chosen, misses = accuracy([]), [], 0
     zeros = [0.0] * (tower.stem.positions.shape[-1] // tower.heads)
