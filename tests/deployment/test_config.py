@@ -113,7 +113,7 @@ def test_the_manual_lists_every_alert():
 
 def test_the_manual_lists_every_metric():
     listed = re.findall(r"^\| `([a-z_]+?)(?:_total)?[{`]", (ROOT / "docs/deployment.md").read_text(), re.MULTILINE)
-    served = {family.name for family in Metrics().registry.collect() if family.name.startswith("textblind_")}
+    served = {family.name for family in Metrics()._registry.collect() if family.name.startswith("textblind_")}
     assert served <= {f"textblind_{name}" for name in listed}
 
 

@@ -95,7 +95,7 @@ def test_endless_new_labels_leave_the_caches_bounded_and_right(small):
     sets = [LabelSet(tuple(f"item {n} {m}" for m in range(n)), ("{}",)) for n in range(1, 15)]
     first = [embedder.embed(label_set) for label_set in sets]
     assert len(embedder._rows) == 10
-    assert sum(map(len, embedder._sets.values())) == 10
+    assert sum(map(len, embedder._sets._sets.values())) == 10
     np.testing.assert_allclose(embedder.embed(sets[2]), first[2], atol=0.01)
 
 

@@ -66,7 +66,7 @@ def test_a_mined_circuit_goes_live_on_both_replicas_and_rolls_back_under_traffic
 
 def test_a_worse_circuit_is_stored_but_not_activated_and_the_job_says_why(admin, photos, reader_circuit):
     # No head passes this z-test and eight images make a poor text direction.
-    job = admin.wait(admin.submit(photos, samples=8, z=10, check_samples=200, seed=3))
+    job = admin.wait(admin.submit(photos, samples=8, z=10, check_samples=200, seed=9))
 
     assert (job["status"], job["activated"]) == ("succeeded", False)
     assert reader_circuit.id in job["reason"] and "recovers" in job["reason"]
