@@ -38,15 +38,20 @@ def test_a_second_batch_begins_while_the_device_works_and_the_rest_wait_to_form_
 
 
 @pytest.mark.parametrize(
-    ("fault", "error"), [("in beginning", KeyError), ("in finishing", ZeroDivisionError), ("no result", ValueError)]
+    ("fault", "error", "message"),
+    [
+        ("in beginning", KeyError, "in beginning"),
+        ("in finishing", ZeroDivisionError, "by zero"),
+        ("no result", ValueError, "shorter"),
+    ],
 )
-def test_failed_batches_do_not_stop_the_batcher(fault, error):
+def test_failed_batches_do_not_stop_the_batcher(fault, error, message):
     finishes = {"in finishing": lambda: 1 / 0, "no result": list, "good": lambda: [7]}
 
     async def run():
         batcher = started(lambda items: finishes[items[0]])
         for _ in range(3):
-            with pytest.raises(error):
+            with pytest.raises(error, match=message):
                 await batcher.submit(fault)
         assert await batcher.submit("good") == 7
 

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
+from threading import get_ident
 from typing import Literal, Protocol, TypeVar
 
 import numpy as np
@@ -45,7 +46,7 @@ class Corpus:
         self._side = model.preprocess.side if isinstance(model, Backbone) else model.side
         self._model, self._limits, self._pixels = model, limits, pixel_budget(limits)
         self._photos: list[ImageSource] = []
-        self._unreadable: dict[int, TextblindError] = {}
+        self._unreadable: dict[int, int] = {}  # to the thread that found it so, which alone warns
         if photos is not None:
             check_photo_count(len(photos))
             self._photos = [photos[index] for index in np.random.default_rng(seed).permutation(len(photos))]
@@ -87,7 +88,7 @@ class Corpus:
                 with decoding(photo, self._limits, 2 * self._side, self._pixels) as (image, _):
                     return self._model.fit(_recrop(image, recrop) if recrop else image)
             except TextblindError as error:
-                if self._unreadable.setdefault(index, error) is error:  # the first of the threads that tried it
+                if self._unreadable.setdefault(index, get_ident()) == get_ident():
                     log.warning("Skipped %r: %s", "a photo" if isinstance(photo, bytes) else str(photo), error)
         return None
 

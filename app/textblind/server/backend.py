@@ -58,18 +58,7 @@ class Backend:
 
     def start(self, load: Callable[[], Classifier]) -> Future[None]:
         """Load the model on its own thread, while the server already answers health checks."""
-        loading: Future[None] = Future()
-
-        def first() -> None:
-            try:
-                self._adopt(load())
-            except Exception as error:
-                loading.set_exception(error)
-            else:
-                loading.set_result(None)
-
-        self._batcher.start(first)
-        return loading
+        return self._batcher.start(lambda: self._adopt(load()))
 
     @property
     def classifier(self) -> Classifier:

@@ -27,8 +27,11 @@ class Batcher(Generic[Item, Result]):
         self._arrival, self._room = Condition(), Semaphore(ON_THE_DEVICE)
         self._finisher = ThreadPoolExecutor(1, "finish")
 
-    def start(self, first: Callable[[], None]) -> None:
-        Thread(target=self._serve, args=[first], name="model", daemon=True).start()
+    def start(self, first: Callable[[], T]) -> Future[T]:
+        """Start the thread, with `first` as its first work."""
+        outcome: Future[T] = Future()
+        Thread(target=self._serve, args=[first, outcome], name="model", daemon=True).start()
+        return outcome
 
     def submit(self, item: Item) -> asyncio.Future[Result]:
         """The item's result, from whichever batch it joins. Cancel the future to withdraw the item."""
@@ -45,8 +48,8 @@ class Batcher(Generic[Item, Result]):
             self._arrival.notify()
         return future
 
-    def _serve(self, first: Callable[[], None]) -> None:
-        first()
+    def _serve(self, first: Callable[[], T], outcome: Future[T]) -> None:
+        _run_into(outcome, first)
         while True:
             with self._arrival:
                 self._arrival.wait_for(lambda: self._items or self._chores)
@@ -58,16 +61,20 @@ class Batcher(Generic[Item, Result]):
         self._room.acquire()  # first, so that whatever arrives meanwhile still joins this batch
         items, futures = _take(self._items, self.size)
         begun: Future[Callable[[], Sequence[Result]]] = Future()  # carries an error to the other thread, too
-        try:
-            begun.set_result(self._begin(items) if items else lambda: [])
-        except Exception as error:
-            begun.set_exception(error)
+        _run_into(begun, lambda: self._begin(items) if items else list)
         finished = self._finisher.submit(_settle, futures, lambda: begun.result()())
         finished.add_done_callback(lambda _: self._room.release())
 
     def _do_chore(self) -> None:
         chores, futures = _take(self._chores, 1)
         _settle(futures, lambda: [chore() for chore in chores])
+
+
+def _run_into(future: Future[T], work: Callable[[], T]) -> None:
+    try:
+        future.set_result(work())
+    except Exception as error:
+        future.set_exception(error)
 
 
 def _take(queue: deque[tuple[T, asyncio.Future[Any]]], most: int) -> tuple[list[T], list[asyncio.Future[Any]]]:

@@ -11,7 +11,6 @@ from typing import NoReturn
 import torch
 import uvicorn
 from prometheus_client import Metric
-from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from textblind.embedder import KnownSets, Vectors
@@ -20,11 +19,11 @@ from textblind.labels import LabelSet
 from textblind.models.spec import Spec
 from textblind.preparation import Prepared
 from textblind.schemas import DefenseChoice
-from textblind.server import inference
 from textblind.server.backend import Plan
 from textblind.server.engine import Engine
 from textblind.server.link import Link
 from textblind.server.listening import STOP_SIGNALS, config
+from textblind.server.metrics import INFERENCE_ROUTES
 
 log = logging.getLogger(__name__)
 
@@ -83,11 +82,10 @@ class FrontEnd:
     def __init__(self, link: Link, engine: Engine, app: ASGIApp) -> None:
         self._link, self._metrics, self._app = link, engine.metrics, app
         self._handed_on: dict[int, tuple[Receive, Send]] = {}
-        self._own_routes = {route.path for route in inference.routes(engine).routes if isinstance(route, Route)}
         self.server = _Server(config(self))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http" or scope["path"] in self._own_routes:
+        if scope["type"] != "http" or scope["path"] in INFERENCE_ROUTES:
             return await self._app(scope, receive, send)
         self._handed_on[key := id(scope)] = receive, send
         try:

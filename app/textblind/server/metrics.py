@@ -25,7 +25,7 @@ from textblind.jobs.records import STATUSES
 from textblind.schemas import Classification, Defense
 
 HF_ROUTE = "/hf/zero-shot-image-classification"
-INFERENCE_ROUTES = ("/classify", "/classify/batch", "/embed", HF_ROUTE)
+INFERENCE_ROUTES = ("/classify", "/classify/batch", "/embed", HF_ROUTE)  # also what a front end answers itself
 SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 
 
