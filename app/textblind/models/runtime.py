@@ -50,9 +50,10 @@ class Runtime:
 
     @property
     def packs_weights(self) -> bool:
+        """With only AVX2, oneDNN's products on packed weights are slower than MKL's on plain ones."""
         in_bf16 = self.dtype == torch.bfloat16
-        on_x86 = self.device.type == "cpu" and torch.backends.cpu.get_cpu_capability().startswith("AVX")
-        return on_x86 and torch.backends.mkldnn.is_available() and (not in_bf16 or _has_bf16(self.device))
+        has_avx512 = self.device.type == "cpu" and torch.backends.cpu.get_cpu_capability() == "AVX512"
+        return has_avx512 and torch.backends.mkldnn.is_available() and (not in_bf16 or _has_bf16(self.device))
 
     def map(self, work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         """Make a model's inputs on all cores, between its batches: it needs those cores, or the interpreter lock."""
