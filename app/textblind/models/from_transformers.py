@@ -123,10 +123,14 @@ def _preprocess(name: str, processor: Any, side: int) -> Preprocess:
 def _text_encoder(model: Any, tokenizer: Any) -> TextEncoder:
     text, projection = model.text_model, getattr(model, "text_projection", nn.Identity())
     is_siglip = model.config.model_type == "siglip"
+    # SigLIP 2 has the same `model_type`, but Gemma's tokenizer, and it reads punctuation: "3.5 kg" is not "35 kg".
+    drops_punctuation = type(tokenizer).__name__.startswith("SiglipTokenizer")
 
     def tokenize(prompt: str) -> list[int]:
+        if drops_punctuation:
+            prompt = prompt.translate(SIGLIP_CANONICAL)
         if is_siglip:
-            prompt = " ".join(prompt.translate(SIGLIP_CANONICAL).lower().split())
+            prompt = " ".join(prompt.lower().split())
         return tokenizer.encode(prompt, verbose=False)
 
     return TextEncoder(
