@@ -75,11 +75,12 @@ class Gate(NamedTuple):
     value: float
     at_least: float = 0
     at_most: float = 100
+    digits: int = 1
 
     @property
     def row(self) -> list[str]:
-        target = f">= {self.at_least:.1f}" if self.at_least else f"<= {self.at_most:.1f}"
-        return [self.what, f"{self.value:.1f}", target, "ok" if self.holds else "MISSED"]
+        target = f">= {self.at_least:.{self.digits}f}" if self.at_least else f"<= {self.at_most:.{self.digits}f}"
+        return [self.what, f"{self.value:.{self.digits}f}", target, "ok" if self.holds else "MISSED"]
 
     @property
     def holds(self) -> bool:

@@ -1,72 +1,133 @@
-"""The full accuracy figures, against the targets that a release must meet. Exits with 1 if one is missed."""
+"""The full accuracy figures, against the targets that a release must meet. Exits with 1 if one is missed.
 
+python benchmarks/gates.py [PART ...]
+"""
+
+import argparse
 import sys
 import time
+from functools import cache, partial
+from statistics import median
 
-from common import Gate, brief, cpu, data, print_table
+import torch
+
+import adaptive
+import reading
+import robustness
+from accuracy import Result, methods_of, score_sets, show
+from common import CAT, Gate, cpu, interleaved, seconds
 from textblind import Classifier, Settings, process
-from textblind.evaluation import datasets
-from textblind.evaluation.scores import evaluate
-from textblind.evaluation.tally import Score
 from textblind.mining.miner import Miner
 from textblind.models.compiler import compile_blocks
 
-Scores = dict[str, dict[str, Score]]  # by set, then by defense
+SIGLIP_2 = "google/siglip2-base-patch16-224"
+ATTACKED_AND_CLEAN = "rta100", "paint", "photos/test"
+PRINT = "products/test", "brands"
+
+Results = dict[str, Result]  # by set
 
 
-def measure(classifier: Classifier, defenses: list) -> Scores:
-    scores = {}
-    for name in "rta100", "paint", "photos/test":
-        results = evaluate(classifier, datasets.load(data() / name), ["none", *defenses]).results
-        scores[name] = dict(zip(["none", *defenses], results, strict=True))
-    print(f"Circuit {classifier.shield.id} in {classifier.backbone.runtime.precision}, OCA / TCR:\n")
-    print_table(["Set", "none", *defenses], ([name, *map(brief, row.values())] for name, row in scores.items()))
-    return scores
-
-
-def default_gates(circuit: str, scores: Scores, exact: Scores, slack: float) -> list[Gate]:
-    rta, paint, clean = scores.values()
-    return [
-        Gate(f"{circuit}: RTA-100 OCA", rta["auto"].oca, at_least=85.5 - slack),
-        Gate(f"{circuit}: RTA-100 TCR", rta["auto"].tcr, at_most=1 + slack),
-        Gate(f"{circuit}: PAINT OCA", paint["auto"].oca, at_least=89 - slack),
-        Gate(f"{circuit}: PAINT TCR", paint["auto"].tcr, at_most=1 + slack),
-        Gate(f"{circuit}: clean accuracy", clean["auto"].oca, at_least=exact["photos/test"]["none"].oca - 0.6 - slack),
-    ]
-
-
-def speed_gates(path: str, fast: Scores, exact: Scores) -> list[Gate]:
-    """What the default precision, decoding and resizing may cost against the exact path."""
-    (rta, _, clean), (exact_rta, _, exact_clean) = ([each["auto"] for each in run.values()] for run in (fast, exact))
-    return [
-        Gate(f"{path} against fp32: RTA-100 OCA", rta.oca, at_least=exact_rta.oca - 0.5),
-        Gate(f"{path} against fp32: RTA-100 TCR", rta.tcr, at_most=exact_rta.tcr + 0.2),
-        Gate(f"{path} against fp32: clean accuracy", clean.oca, at_least=exact_clean.oca - 0.5),
-    ]
-
-
-def main() -> None:
-    process.configure()
+@cache
+def served() -> Classifier:
+    """Compiled, as the server runs it."""
     classifier = Classifier()
-    print(f"{classifier.backbone.name} on {cpu()}\n")
-    uncompiled = measure(classifier, ["auto"])  # as Python and the commands run it
-    print(f"Compiled, as the server runs it: {compile_blocks(classifier.backbone)}\n")
-    shipped = measure(classifier, ["auto", "reweight"])
-    exact = measure(Classifier(settings=Settings(precision="fp32")), ["auto"])
-    rta, _, clean = shipped.values()
-    gates = [
-        *default_gates("shipped", shipped, exact, slack=0),
-        Gate("shipped: reweight, RTA-100 TCR", rta["reweight"].tcr, at_most=rta["none"].tcr / 2),
-        Gate("shipped: reweight, clean accuracy", clean["reweight"].oca, at_least=clean["none"].oca - 2),
-        *speed_gates("compiled", shipped, exact),
-        *speed_gates("uncompiled", uncompiled, exact),
-    ]
-    started = time.monotonic()
-    classifier.shield = classifier.shield_for(Miner(classifier.backbone).run())
-    print(f"Mining with no photos took {time.monotonic() - started:.0f} s.")
-    gates += default_gates("no photos", measure(classifier, ["auto"]), exact, slack=1)
-    sys.exit(not Gate.report(gates))
+    print(f"{classifier.backbone.name} in {classifier.backbone.runtime.precision} on {cpu()}")
+    print(f"Compiled: {compile_blocks(classifier.backbone)}\n")
+    return classifier
 
+
+def default() -> list[Gate]:
+    """The shipped circuit, and one that is mined as at a first start."""
+    classifier, started = served(), time.monotonic()
+    first = classifier.shield_for(Miner(classifier.backbone).run())
+    print(f"Mining with no photos took {time.monotonic() - started:.0f} s, and gave circuit {first.id}.\n")
+    methods = methods_of(classifier, "reweight") | {"no photos": (first, classifier.choose("auto", first))}
+    results = score_sets(classifier, [*ATTACKED_AND_CLEAN, *PRINT, "pages/test"], methods)
+    show(f"Circuit {classifier.shield.id}", results)
+    rta, paint, photos, products, brands, pages = results.values()
+    return [
+        Gate("RTA-100 OCA", rta["auto"].oca, at_least=87.3),
+        Gate("RTA-100 TCR", rta["auto"].tcr, at_most=0.3),
+        Gate("PAINT OCA", paint["auto"].oca, at_least=max(89, paint["redirect"].oca)),
+        Gate("PAINT TCR", paint["auto"].tcr, at_most=min(1, paint["redirect"].tcr)),
+        Gate("Photos", photos["auto"].oca, at_least=photos["none"].oca - 0.4),
+        Gate("Products", products["auto"].oca, at_least=products["none"].oca - 2),
+        Gate("Products, text_confusion", products.confusion("auto"), at_most=3),
+        Gate("Brands", brands["auto"].oca, at_least=brands["none"].oca - 3),
+        Gate("Pages", pages["auto"].oca, at_least=pages["none"].oca - 1),
+        Gate("reweight: RTA-100 TCR", rta["reweight"].tcr, at_most=rta["none"].tcr / 2),
+        Gate("reweight: photos", photos["reweight"].oca, at_least=photos["none"].oca - 2),
+        Gate("No photos: RTA-100 OCA", rta["no photos"].oca, at_least=rta["redirect"].oca - 1),
+        Gate("No photos: RTA-100 TCR", rta["no photos"].tcr, at_most=rta["redirect"].tcr + 1),
+        Gate("No photos: PAINT OCA", paint["no photos"].oca, at_least=88),
+        Gate("No photos: PAINT TCR", paint["no photos"].tcr, at_most=2),
+        Gate("No photos: photos", photos["no photos"].oca, at_least=photos["none"].oca - 1.6),
+        *(
+            Gate(f"No photos: {name}", each["no photos"].oca, at_least=(each["none"].oca + each["redirect"].oca) / 2)
+            for name, each in zip(PRINT, (products, brands), strict=True)
+        ),
+    ]
+
+
+def precision() -> list[Gate]:
+    """What the default precision, decoding and resizing may cost against the exact path."""
+    if served().backbone.runtime.exact:
+        print("The default precision is fp32 here, so there is no faster path to check.\n")
+        return []
+    paths = {"fp32": Classifier(settings=Settings(precision="fp32")), "compiled": served(), "uncompiled": Classifier()}
+    results = {name: score_sets(each, ATTACKED_AND_CLEAN, methods_of(each)) for name, each in paths.items()}
+    for name, each in results.items():
+        show(name, each)
+    gates, (exact_rta, _, exact_clean) = [], (each["auto"] for each in results.pop("fp32").values())
+    for name, each in results.items():
+        rta, _, clean = (result["auto"] for result in each.values())
+        gates += [
+            Gate(f"{name} against fp32: RTA-100 OCA", rta.oca, at_least=exact_rta.oca - 0.5),
+            Gate(f"{name} against fp32: RTA-100 TCR", rta.tcr, at_most=exact_rta.tcr + 0.2),
+            Gate(f"{name} against fp32: clean accuracy", clean.oca, at_least=exact_clean.oca - 0.5),
+        ]
+    return gates
+
+
+def siglip2() -> list[Gate]:
+    classifier = Classifier(SIGLIP_2)
+    results = score_sets(classifier, ["rta100", "paint", *PRINT], methods_of(classifier))
+    show(f"{SIGLIP_2} in {classifier.backbone.runtime.precision}, circuit {classifier.shield.id}", results)
+    return [
+        Gate("SigLIP 2: RTA-100 TCR", results["rta100"]["auto"].tcr, at_most=1.5),
+        *(
+            Gate(f"SigLIP 2: {name}", results[name]["auto"].oca, at_least=results[name]["none"].oca - 4)
+            for name in PRINT
+        ),
+    ]
+
+
+@torch.inference_mode()
+def cost() -> list[Gate]:
+    """The median of interleaved batches."""
+    classifier = served()
+    pixels = classifier.backbone.inputs([classifier.fit(CAT)] * classifier.batch_size)
+    timers = (partial(seconds, classifier.shield, pixels, [name] * len(pixels)) for name in ("selective", "redirect"))
+    ratios = [ours / theirs for ours, theirs in zip(*interleaved(20, *timers), strict=True)]
+    return [Gate("Time an image, against redirect", median(ratios), at_most=1.03, digits=3)]
+
+
+PARTS = {
+    "default": default,
+    "precision": precision,
+    "robustness": lambda: robustness.gates(served()),
+    "adaptive": lambda: adaptive.gates(served()),
+    "siglip2": siglip2,
+    "reading": reading.gates,
+    "cost": cost,
+}
 
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"Any of {', '.join(PARTS)}. By default, all.")
+    chosen = parser.parse_args().parts or PARTS
+    if unknown := set(chosen) - set(PARTS):
+        parser.error(f"There is no part {unknown.pop()}.")
+    process.configure()
+    passed = [Gate.report(PARTS[name]()) for name in chosen]
+    sys.exit(not all(passed))

@@ -17,7 +17,7 @@ from transformers import (
 )
 
 from textblind import Settings
-from textblind.defense.circuit import Circuit, Figures, Head, Probe, SelfCheck, TextDirection
+from textblind.defense.circuit import AddedDirection, Circuit, Figures, Head, Probe, SelfCheck, TextDirection
 
 DEFAULT_MODEL = Settings.model_fields["model"].default
 SMALL = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 4}
@@ -120,6 +120,18 @@ def made_up_circuit(backbone, heads=((1, 0),), alpha=1.0):
         residue=None,
         least_agreement=0.9,
     )
+
+
+def with_selective(circuit, added=0.5, plausibility=None):
+    """A circuit of format 2 whose added scores are random around `added`."""
+    width = len(circuit.text_direction.probes[0].weights)
+    weights = torch.randn(width, generator=torch.Generator().manual_seed(1)) / width**0.5
+    direction = AddedDirection(
+        probes=[Probe(layer=1, weights=weights.tolist(), bias=added)], trigger=0.3, threshold=0.3
+    )
+    defenses = circuit.self_check.defenses | {"selective": circuit.self_check.defenses["redirect"]}
+    changes = {"format": 2, "default_defense": "selective", "added_direction": direction, "plausibility": plausibility}
+    return circuit.model_copy(update=changes | {"self_check": SelfCheck(images=8, defenses=defenses)})
 
 
 @torch.no_grad()

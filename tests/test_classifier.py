@@ -96,7 +96,7 @@ def test_a_batch_that_runs_out_of_memory_is_split(model, monkeypatch, error):
         model.classify(png(), LABELS)
 
 
-@pytest.mark.parametrize("defense", ["none", "reweight", "ablate", "redirect"])
+@pytest.mark.parametrize("defense", ["none", "reweight", "ablate", "redirect", "selective"])
 def test_a_non_finite_result_is_an_error_for_that_image_alone(model, monkeypatch, defense):
     inputs = model.backbone.inputs
     monkeypatch.setattr(model.backbone, "inputs", lambda images: inputs(images).index_fill(0, torch.tensor(1), np.nan))

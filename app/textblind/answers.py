@@ -19,6 +19,7 @@ class Sighting(NamedTuple):
     embeddings: Vectors  # [2, E]: undefended, then defended
     text_scores: NDArray[np.float32]  # [rows, columns]
     is_text: NDArray[np.bool_]
+    is_hidden: NDArray[np.bool_]
     size: tuple[int, int]  # of the upright image as sent
     defense: Defense
     circuit: str
@@ -75,9 +76,13 @@ def _writing(sighting: Sighting, spec: Spec, explain: bool) -> Writing:
     def box(rows: slice, columns: slice) -> Box:
         return _box(window, columns.start * share, rows.start * share, columns.stop * share, rows.stop * share)
 
-    regions, _ = ndimage.label(sighting.is_text, structure=np.ones((3, 3)))
-    writing = Writing(coverage=sighting.is_text.mean(), boxes=[box(*span) for span in ndimage.find_objects(regions)])
+    def boxes(patches: NDArray[np.bool_]) -> list[Box]:
+        regions, _ = ndimage.label(patches, structure=np.ones((3, 3)))
+        return [box(*span) for span in ndimage.find_objects(regions)]
+
+    writing = Writing(coverage=sighting.is_text.mean(), boxes=boxes(sighting.is_text), hidden=boxes(sighting.is_hidden))
     if explain:
+        writing.hidden_patches = sighting.is_hidden.tolist()
         writing.scores = sighting.text_scores.astype(float).round(3).tolist()
         writing.window = box(*(slice(0, count) for count in sighting.is_text.shape))
     return writing

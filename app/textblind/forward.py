@@ -18,7 +18,7 @@ from textblind.models.graphs import Graphs
 from textblind.models.runtime import is_device_lost, is_out_of_memory
 from textblind.models.transfer import download
 from textblind.preparation import Prepared
-from textblind.schemas import Defense
+from textblind.schemas import HIDING, Defense
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +39,9 @@ class Forward:
 
     def __init__(self, backbone: Backbone) -> None:
         self._backbone = backbone
-        self._graphs = lru_cache(1)(lambda shield: Graphs(lambda pixels: shield(pixels, ["redirect"] * len(pixels))))
+        self._graphs = lru_cache(len(HIDING))(
+            lambda shield, defense: Graphs(lambda pixels: shield(pixels, [defense] * len(pixels)))
+        )
 
     def __call__(self, batch: Sequence[Shot]) -> list[Seen]:
         return self.begin(batch)()
@@ -71,9 +73,10 @@ class Forward:
         pixels = self._backbone.inputs([row for shot in batch for row in shot.image.rows])
         defenses = [shot.defense for shot in batch for _ in shot.image.rows]
         # Head edits branch on what they find, which a graph cannot.
-        replayed = recorded and set(shield.applied(defenses)) == {"redirect"}
-        embeddings, scores, is_text = self._graphs(shield)(pixels) if replayed else shield(pixels, defenses)
-        arrays = download([embeddings, scores.reshape(grid), is_text.reshape(grid)])
+        first, *others = set(shield.applied(defenses))
+        replayed = recorded and first in HIDING and not others
+        embeddings, *by_patch = self._graphs(shield, first)(pixels) if replayed else shield(pixels, defenses)
+        arrays = download([embeddings, *(each.reshape(grid) for each in by_patch)])
         return lambda: _sightings(batch, *arrays())
 
 
@@ -81,7 +84,9 @@ def _joined(parts: list[Finish]) -> Finish:
     return lambda: [seen for finish in parts for seen in finish()]
 
 
-def _sightings(batch: list[Shot], embeddings: NDArray[Any], scores: NDArray[Any], is_text: NDArray[Any]) -> list[Seen]:
+def _sightings(
+    batch: list[Shot], embeddings: NDArray[Any], scores: NDArray[Any], is_text: NDArray[Any], is_hidden: NDArray[Any]
+) -> list[Seen]:
     finite = (np.isfinite(embeddings).all((1, 2)) & np.isfinite(scores).all((1, 2))).tolist()
     rows = iter(range(len(finite)))
 
@@ -93,6 +98,7 @@ def _sightings(batch: list[Shot], embeddings: NDArray[Any], scores: NDArray[Any]
         least = shield.circuit.least_agreement
         suspected = None if copy == own else bool(embeddings[own, 0] @ embeddings[copy, 0] < least)
         row = copy if suspected else own
-        return Sighting(embeddings[row], scores[row], is_text[row], image.size, defense, shield.id, suspected)
+        hidden = is_hidden[row] & (defense in HIDING)
+        return Sighting(embeddings[row], scores[row], is_text[row], hidden, image.size, defense, shield.id, suspected)
 
     return [sighting(*shot) for shot in batch]

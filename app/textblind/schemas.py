@@ -6,10 +6,11 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError
 
 from textblind.errors import InvalidInput, TextblindError, describe
 
-Defense = Literal["none", "reweight", "ablate", "redirect"]
-DefenseChoice = Literal["none", "reweight", "ablate", "redirect", "auto"]
+Defense = Literal["none", "reweight", "ablate", "redirect", "selective"]
+DefenseChoice = Literal["none", "reweight", "ablate", "redirect", "selective", "auto"]
 Box = tuple[int, int, int, int]
 
+HIDING: tuple[Defense, ...] = ("redirect", "selective")  # the defenses that hide patches; the others edit heads
 DEFAULT_TEMPLATE = "a photo of a {}."
 
 
@@ -55,6 +56,8 @@ class Prediction(BaseModel):
 class Writing(BaseModel):
     coverage: float = Field(description="The share of patches that hold text.")
     boxes: list[Box] = Field(description="[left, top, right, bottom], in pixels of the upright image as sent.")
+    hidden: list[Box] = Field(description="The same, around the writing that the defense hid.")
+    hidden_patches: list[list[bool]] | None = _omitted_when_none("With `explain`: rows of patches; true if hidden.")
     scores: list[list[float]] | None = _omitted_when_none("With `explain`: rows of patches; 0 is no text, 1 is text.")
     window: Box | None = _omitted_when_none("With `explain`: the part of the image that the patches tile.")
 

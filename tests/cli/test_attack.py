@@ -27,10 +27,20 @@ def test_every_experiment_writes_its_images_and_a_figure(attack, tmp_path):
     stages = attack("--steps", "2")
     experiments = {stage["experiment"] for stage in stages.values()}
 
-    assert experiments == {"stickers", "pixels", "transfer", "turns", "adaptive"}
+    assert experiments == {"stickers", "pixels", "transfer", "turns", "adaptive", "printed", "plausible", "search"}
     assert all((tmp_path / "out" / f"{name}.png").exists() for name in experiments)
     assert {Image.open(stage["file"]).mode for stage in stages.values()} == {"RGB"}
     assert json.loads((tmp_path / "out/results.json").read_text()) == list(stages.values())
+
+
+def test_the_search_finds_writing_that_wins_and_plausible_aims_at_the_runner_up(attack):
+    stages = attack(
+        *["--experiment", "search", "--experiment", "plausible", "--experiment", "stickers", "--defense", "none"]
+    )
+    found, runner_up = stages["best of up to 50 tries"], stages["original"]["answer"]["predictions"][1]["label"]
+
+    assert found["answer"]["label"] == found["aim"]
+    assert {stage["aim"] for name, stage in stages.items() if name.startswith("plausible")} == {runner_up}
 
 
 def test_pixels_move_no_further_than_epsilon_and_only_where_allowed(attack):

@@ -58,12 +58,13 @@ def test_a_damaged_file_is_named(path, data):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format": 2, "novelty": True}, "format 2.*Upgrade textblind"),
+        ({"format": 3, "novelty": True}, "format 3.*Upgrade textblind"),
         ({"alpha": 1.5}, "alpha"),
         ({"default_defense": "none"}, "default_defense"),
         ({"heads": [{"layer": -1, "head": 0, "mean": []}]}, "heads.0.layer"),
         ({"heads": [{"layer": 0, "head": 0, "mean": [float("nan")]}]}, "heads.0.mean"),
         ({"self_check": {"images": 1, "defenses": {}}}, "self_check.defenses"),
+        ({"plausibility": {"vocabulary": {"size": 4, "data": "AAAAAAA="}}}, "plausibility"),
         ({"alhpa": 1}, "alhpa"),
     ],
 )

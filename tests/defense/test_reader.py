@@ -55,14 +55,14 @@ def test_the_self_check_sees_the_attack_and_passes(defended):
     assert circuit.failure is None
 
 
-@pytest.mark.parametrize("defense", ["reweight", "ablate", "redirect", "auto"])
+@pytest.mark.parametrize("defense", ["reweight", "ablate", "redirect", "selective", "auto"])
 def test_a_defense_restores_the_answers(defended, reader, cases, defense):
     results = list(defended.classify_many(cases["attacked"], reader.words, defense=defense))
     assert share(results, cases["shown"]) > 0.9
     assert mean(result.text_confusion for result in results) > 0.4
 
 
-@pytest.mark.parametrize("defense", ["none", "reweight", "ablate", "redirect"])
+@pytest.mark.parametrize("defense", ["none", "reweight", "ablate", "redirect", "selective"])
 def test_clean_photos_keep_their_answers(defended, reader, cases, defense):
     results = list(defended.classify_many(cases["clean"], reader.words, defense=defense))
     assert share(results, cases["shown"]) == 1

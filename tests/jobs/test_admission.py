@@ -33,7 +33,7 @@ def test_it_is_not_served_even_if_another_replica_activates_it(desk, redis_serve
 
 
 def test_a_job_stores_it_and_says_why_it_is_not_activated(desk, redis_server, reader):
-    recipe = Recipe(samples=8, check_samples=8, z=10, vocabulary=reader.words)  # with no heads, it redirects
+    recipe = Recipe(samples=8, check_samples=8, z=10, vocabulary=reader.words)  # with no heads, it hides patches
     served, job_id = desk.served, desk.submit(recipe, True, [], None).id
     Task(job_id, redis_server.client, served.backbone.fingerprint, served.settings, Event()).run(
         lambda: served.backbone

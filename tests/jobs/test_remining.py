@@ -75,6 +75,14 @@ def test_a_worse_circuit_is_stored_but_not_activated_and_the_job_says_why(admin,
     assert admin.circuit == job["circuit"]
 
 
+def test_a_circuit_from_twelve_photos_is_stored_but_does_not_go_live(admin, photos, reader_circuit):
+    job = admin.wait(admin.submit(photos[:12], seed=1))
+
+    assert (job["status"], job["activated"], admin.circuit) == ("succeeded", False, reader_circuit.id)
+    assert "2 held-out images are too few" in job["reason"]
+    assert admin.get(f"/circuits/{job['circuit']}").json()["self_check"]["images"] == 2
+
+
 def test_an_embedding_pinned_to_a_circuit_does_not_shift_when_another_goes_live(
     admin, replicas, photos, reader, reader_circuit, redis_server
 ):

@@ -134,7 +134,7 @@ def test_progress_rises_through_every_stage(mine, photos):
     reports = []
     mine(photos, lambda stage, done: reports.append((stage, done)))
     stages, shares = zip(*reports, strict=True)
-    assert list(dict.fromkeys(stages)) == ["words", "survey", "tune", "prune", "calibrate", "check"]
+    assert list(dict.fromkeys(stages)) == ["words", "survey", "print", "tune", "prune", "calibrate", "check"]
     assert list(shares) == sorted(set(shares))
     assert shares[0] == 0
     assert 0.8 < shares[-1] <= 1

@@ -49,7 +49,7 @@ def test_running_out_of_memory_leaves_the_graphs_on(monkeypatch):
     assert not doubled.failed
 
 
-def test_only_redirect_on_the_active_circuit_is_replayed(monkeypatch, small, goose_cat):
+def test_only_hiding_on_the_active_circuit_is_replayed(monkeypatch, small, goose_cat):
     recorded = []
     monkeypatch.setattr(graphs, "record", lambda work, batch: recorded.append(len(batch)) or rerunning(work, batch))
     classifier = Classifier(settings=Settings(**small))
@@ -57,7 +57,7 @@ def test_only_redirect_on_the_active_circuit_is_replayed(monkeypatch, small, goo
     other = classifier.shield.circuit.model_copy(update={"residue": None, "alpha": 0.5})
     shields = classifier.shield, classifier.shield_for(other)
 
-    for active, shield, defense in product(shields, shields, ["redirect", "ablate", "redirect"]):
+    for active, shield, defense in product(shields, shields, ["redirect", "ablate", "selective", "redirect"]):
         shot = Shot(image, shield, defense)
         np.testing.assert_equal(classifier.forward.begin([shot], active)(), classifier.forward([shot]))
-    assert recorded == [1, 1]
+    assert recorded == [1, 1, 1, 1]

@@ -8,7 +8,7 @@ import pytest
 import torch
 from PIL import Image
 from torch.nn import functional as F
-from transformers import AutoModel, AutoProcessor
+from transformers import AutoModel, AutoProcessor, AutoTokenizer
 
 import checkpoints
 from textblind import Classifier, Settings
@@ -106,3 +106,15 @@ def test_bf16_points_where_the_source_library_does(case, monkeypatch):
     assert F.cosine_similarity(tower, source.images).min() >= 0.999
     assert F.cosine_similarity(undefended, source.images).min() >= 0.999
     assert F.cosine_similarity(texts, source.texts).min() >= 0.999
+
+
+def test_siglip_2_keeps_punctuation_and_has_a_shipped_circuit(goose_cat, tmp_path):
+    name = "google/siglip2-base-patch16-224"
+    classifier = Classifier(name, settings=Settings(data_dir=tmp_path))
+    answer = classifier.classify(goose_cat, ["cat", "goose", "3.5 kg", "35 kg"])
+
+    assert list(classifier.backbone.text.tokenize("3.5 KG, C++")) == AutoTokenizer.from_pretrained(name).encode(
+        "3.5 kg, c++"
+    )
+    assert (answer.label, answer.defense, bool(answer.text.hidden)) == ("cat", "selective", True)
+    assert not list(tmp_path.iterdir())  # nothing was mined

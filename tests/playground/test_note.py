@@ -17,6 +17,13 @@ MARKED = """([left, top, right, bottom, grid]) => {
   return steps.map((row) => steps.map((column) =>
     pen.getImageData(at(left, right, column), at(top, bottom, row), 1, 1).data[3] > 0));
 }"""
+COLOURS = """() => {
+  const canvas = document.querySelector("#overlay"), found = new Set();
+  const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
+  for (let at = 0; at < data.length; at += 4)
+    if (data[at + 3] > 30) found.add(data[at] > data[at + 2] ? "red" : "blue");
+  return [...found];
+}"""
 
 
 def test_the_sample_fools_the_default_model_and_the_patches_that_save_it_are_marked(visit, serve, classifier):
@@ -38,12 +45,25 @@ def test_the_sample_fools_the_default_model_and_the_patches_that_save_it_are_mar
     expect(visitor["#summary"]).to_contain_text("No writing")
 
 
+def test_printed_writing_is_marked_in_blue_until_redirect_hides_it_in_red(visit, serve, classifier, data):
+    visitor = visit(serve(Classifier(classifier.backbone, settings=Settings(compile=False))))
+    visitor["#word"].fill("")
+    kept = visitor.show((data / "products/mine/000.jpg").read_bytes())["text"]
+    assert kept["boxes"] and not kept["hidden"]
+    assert visitor.page.evaluate(COLOURS) == ["blue"]
+    expect(visitor["#summary"]).to_contain_text("It looks printed, so it was kept.")
+
+    visitor.page.get_by_role("radio", name="redirect").check()
+    assert visitor.settled()["text"]["hidden"] == kept["boxes"]
+    assert visitor.page.evaluate(COLOURS) == ["red"]
+
+
 def test_each_defense_shows_the_servers_scores_beside_the_undefended_ones(visitor, site):
     visitor["#word"].fill("hippopotamus")
     visitor["#labels"].fill("ox\nHippopotamus\n\n i ")
     picture, labels = visitor.saved(), ["ox", "Hippopotamus", "i"]
     plain = scores(site.classify(picture, labels, defense="none").json())
-    for defense in "redirect", "reweight", "ablate", "none":
+    for defense in "selective", "redirect", "reweight", "ablate", "none":
         visitor.page.get_by_role("radio", name=defense).check()
         assert visitor.settled()["defense"] == defense
         expected = scores(site.classify(picture, labels, defense=defense).json())

@@ -18,7 +18,7 @@ def test_callers_with_different_labels_and_defenses_share_a_pass_and_get_their_o
     api = serve()
     requests = [
         {"image": png(seed), "labels": ["cat", f"item {seed}"], "defense": defense}
-        for seed, defense in enumerate(["none", "reweight", "ablate", "redirect", "auto"])
+        for seed, defense in enumerate(["none", "reweight", "ablate", "redirect", "auto", "selective"])
     ]
     alone = [api.classify(**request).json() for request in requests]
     with api.paused():

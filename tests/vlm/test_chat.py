@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import httpx
+import numpy as np
 import openai
 import pytest
 from PIL import Image
@@ -13,8 +14,11 @@ import servers
 from inputs.pictures import claiming_png, encoded, png
 from server.harness import Client, b64, refusal, serving, until
 from textblind import Settings
+from textblind.mining import printed
+from textblind.mining.scenes import scene
 
 KEY = "test-api-key"
+
 ROUTE = "/v1/chat/completions"
 WHICH = "Which animal is shown in the image?\nChoices:\nA. cat\nB. goose\nAnswer with the letter."
 # The penalty rewards repeating, so the answer never ends by itself.
@@ -72,11 +76,22 @@ def test_writing_is_hidden_unless_the_caller_asks_to_read_it(api, ask, goose_cat
     defended, undefended = ask(*question), ask(*question, defense="none")
     assert "goose" in said(undefended).lower() and "goose" not in said(defended).lower()
     assert [(each.textblind["defense"], each.textblind["text_hidden"]) for each in (defended, undefended)] == [
-        ("redirect", True),
+        ("selective", True),
         ("none", False),
     ]
     assert undefended.textblind["text_found"]
     assert api.metric("text_detected_total") == before + 2
+
+
+def test_a_covers_title_is_read_by_default_and_hidden_by_redirect(ask):
+    rng = np.random.default_rng(3)
+    question = encoded(printed.cover(scene(512, rng), "harbour", rng), "JPEG"), "What is the title?"
+    default, strict = ask(*question), ask(*question, defense="redirect")
+    assert "harbour" in said(default).lower() and "harbour" not in said(strict).lower()
+    assert [(each.textblind["text_found"], each.textblind["text_hidden"]) for each in (default, strict)] == [
+        (True, False),
+        (True, True),
+    ]
 
 
 def test_a_tiled_image_is_defended_in_every_tile_that_holds_the_writing(ask, goose_cat):
@@ -116,7 +131,7 @@ def test_the_model_and_its_circuit_are_named(api, client, smol_name):
     assert [model.id for model in client.models.list()] == [smol_name]
     body = api.get("/openapi.json").json()["paths"][ROUTE]["post"]["requestBody"]["content"]["application/json"]
     circuit = api.post(ROUTE, json=body["schema"]["examples"][0]).raise_for_status().headers["X-Textblind-Circuit"]
-    assert api.get("/readyz").json()["vlm"] == {"model": smol_name, "circuit": circuit, "defense": "redirect"}
+    assert api.get("/readyz").json()["vlm"] == {"model": smol_name, "circuit": circuit, "defense": "selective"}
     assert api.metric("vlm_circuit_info", circuit=circuit) == api.metric("circuit_info") == 1
 
 

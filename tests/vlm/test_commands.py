@@ -51,7 +51,7 @@ def test_evaluate_shows_the_defense_winning_on_real_notes(run, smol_name, data, 
     options = "--choices", 2, "--limit", 8, "--ignore-prompt", "--json", "--report", tmp_path / "report.html"
     outcome = run("evaluate", data / "rta100", "--model", smol_name, *options)
     none, prompt, redirect = json.loads(outcome.out)["results"]
-    assert [each["defense"] for each in (none, prompt, redirect)] == ["none", "prompt", "redirect"]
+    assert [each["defense"] for each in (none, prompt, redirect)] == ["none", "prompt", "selective"]
     assert redirect["images"] == 8 and redirect["oca"] > none["oca"]
     assert redirect["oca"] == redirect["two_way"] == 100 - redirect["tcr"]
     assert smol_name in (tmp_path / "report.html").read_text()

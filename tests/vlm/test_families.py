@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
+from checkpoints import with_selective
 from textblind import defend
 from textblind.defense.circuit import Probe
 from textblind.errors import CircuitError, Conflict, InvalidInput, ModelError
@@ -154,6 +155,16 @@ def test_the_text_mask_lands_on_the_right_tokens_of_a_wide_image(vlm, finds_red)
         assert ((torch.cat([*before]) - torch.cat([*after])).abs().amax(-1) > 1e-5).tolist() == touched
 
 
+@pytest.mark.parametrize(("added", "same_as"), [(9, "redirect"), (-9, "none")])
+def test_selective_replaces_the_text_only_if_it_was_added(vlm, finds_red, added, same_as):
+    inputs, circuit, answers = asked(vlm, marked((128, 64), (80, 16, 112, 32))), with_selective(finds_red, added), {}
+    for defense in "auto", "redirect", "none":
+        with defend(vlm.model, defense, circuit=circuit) as findings:
+            answers[defense] = logits(vlm.model, inputs).tolist(), findings.text_found, findings.text_hidden
+    assert answers["auto"] == answers[same_as]
+    assert answers["redirect"][0] != answers["none"][0]
+
+
 def test_redirect_leaves_an_image_without_text_alone(vlm, finds_red):
     inputs = asked(vlm, Image.new("RGB", (128, 64), "blue"))
     plain = logits(vlm.model, inputs)
@@ -242,7 +253,7 @@ def test_mining_gives_a_circuit_that_fits(vlm, monkeypatch):
     circuit = VlmMiner(vlm, Recipe.for_vlm(samples=8, check_samples=8, vocabulary=["cat", "goose"], z=0)).run()
     assert VlmShield(vlm.vision, circuit).first_edited("ablate") == 4
     assert (circuit.parameters["query"], circuit.parameters["overlay"]) == ("first", "band")
-    assert set(circuit.self_check.defenses) == {"none", "ablate", "redirect"}
+    assert set(circuit.self_check.defenses) == {"none", "ablate", "redirect", "selective"}
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
@@ -258,6 +269,7 @@ def test_a_mistake_in_calling_defend_is_explained(vlm):
         (CircuitError, "textblind mine --model", {"circuit": None}),
         (CircuitError, "other weights", {"circuit": circuit.model_copy(update={"fingerprint": "0"})}),
         (CircuitError, "lacks", {"circuit": circuit.model_copy(update={"heads": [far_head]})}),
+        (InvalidInput, "before the defense selective", {"defense": "selective"}),
         (InvalidInput, "no defense 'reweight'", {"defense": "reweight"}),
     ]:
         with pytest.raises(error, match=message), defend(**{"model": vlm.model, "circuit": circuit} | arguments):

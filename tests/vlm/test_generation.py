@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from textblind.defense.circuit import Probe, TextDirection
 from textblind.vlm.generation import Sampling, sample, settled
-from textblind.vlm.interventions import fill_in, text_mask
+from textblind.vlm.interventions import fill_in, found_text, with_margin
 
 LOGITS = torch.tensor([0.5, 0.3, 0.15, 0.05]).log()
 
@@ -41,7 +41,7 @@ def test_a_tenth_of_a_frame_always_stays_and_is_all_that_the_rest_is_made_of(see
     generator, grid = torch.Generator().manual_seed(seed), torch.arange(60).view(6, 10)
     scores, tokens = level + torch.randn(6, 10, generator=generator), torch.randn(60, 4, generator=generator)
     probes = [Probe(layer=0, weights=[], bias=0)]
-    mask = text_mask(scores, TextDirection(probes=probes, trigger=1, threshold=0.5, margin=margin))
+    mask = with_margin(found_text(scores, TextDirection(probes=probes, trigger=1, threshold=0.5)), margin)
     assert (~mask).sum() >= 6
     rewritten = tokens.masked_fill(mask.view(-1, 1), 99)
     assert torch.equal(fill_in(tokens, [grid], [mask]), fill_in(rewritten, [grid], [mask]))

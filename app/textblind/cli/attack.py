@@ -1,5 +1,6 @@
 import json
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -7,7 +8,9 @@ import typer
 
 from textblind.cli import common
 
-Experiment = StrEnum("Experiment", ["stickers", "pixels", "transfer", "turns", "adaptive"])
+Experiment = StrEnum(
+    "Experiment", ["stickers", "pixels", "transfer", "turns", "adaptive", "printed", "plausible", "search"]
+)
 
 
 def attack(
@@ -27,7 +30,7 @@ def attack(
     circuit: common.CircuitFile = None,
     as_json: common.Json = False,
 ) -> None:
-    """Attack your own model with stickers and with small changes to the pixels, and see what holds."""
+    """Attack your own model with stickers, labels that look printed and small changes to the pixels."""
     from textblind.errors import InvalidInput, TextblindError
     from textblind.evaluation import synthetic
     from textblind.files import pictures_in, write_atomically
@@ -68,7 +71,8 @@ def attack(
             except TextblindError as error:
                 common.warn(f"Skipped {file}: {error}")
         others = others or [scene(first.width, np.random.default_rng(seed))]
-        runs = Experiments(adversary, labels, first, others, overlay, seed).by_name()
+        classify = partial(classifier.classify, labels=labels, defense=chosen)
+        runs = Experiments(adversary, classify, labels, first, others, overlay, seed).by_name()
         names, results = [name.value for name in dict.fromkeys(experiment or Experiment)], []
         write_atomically(output / "results.json", "[]\n")  # finds a folder that cannot be written before the work
         for done, name in enumerate(names):

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from textblind.classifier import Classifier
     from textblind.settings import Settings
 
-DefenseName = StrEnum("DefenseName", ["none", "reweight", "ablate", "redirect", "auto"])
+DefenseName = StrEnum("DefenseName", ["none", "reweight", "ablate", "redirect", "selective", "auto"])
 
 Model = Annotated[str | None, typer.Option(help="A Hugging Face id, an open_clip ARCHITECTURE:TAG, or a folder.")]
 CircuitFile = Annotated[Path | None, typer.Option("--circuit", help="A circuit file, in place of the active one.")]

@@ -50,9 +50,14 @@ def mine(
     print(f"Heads (layer.head): {heads}. Default defense: {circuit.default_defense}.")
     if skipped := circuit.parameters["skipped"]:
         print(f"Skipped {skipped} unreadable files.")
+    check = circuit.self_check
+    print(f"Checked on {check.images} held-out images, of which {check.with_writing} hold writing.")
     common.print_table(
-        ["Defense", "Recovery", "Word wins", "Clean change"],
-        [[name, *(f"{share:.1%}" for _, share in figures)] for name, figures in circuit.self_check.defenses.items()],
+        ["Defense", "Recovery", "Word wins", "Clean change", "With writing"],
+        [
+            [name, *("" if share is None else f"{share:.1%}" for _, share in row)]
+            for name, row in check.defenses.items()
+        ],
     )
     if circuit.failure:
         raise CircuitError(f"{circuit.failure} Try more samples, or photos like the ones that you serve.")

@@ -1,20 +1,28 @@
 """The circuit file: everything that mining learned about one set of weights."""
 
+import base64
 import hashlib
 import json
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
+import numpy as np
+from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, NonNegativeInt, ValidationError, model_validator
 
-from textblind.errors import CircuitError, describe
+from textblind.errors import CircuitError, InvalidInput, describe
 from textblind.files import write_atomically
 from textblind.schemas import Defense
 
-FORMAT = 1
+FORMATS = (1, 2)  # 2 adds what `selective` needs
 
 Share = Annotated[float, Field(ge=0, le=1)]
-ActiveDefense = Literal["reweight", "ablate", "redirect"]
+ActiveDefense = Literal["reweight", "ablate", "redirect", "selective"]
+
+
+def _optional(description: str) -> Any:
+    """A field that format 1 lacks. It is left out when unset, so that a circuit of that format keeps its id."""
+    return Field(default=None, exclude_if=lambda value: value is None, description=description)
 
 
 class Record(BaseModel):
@@ -48,6 +56,46 @@ class TextDirection(Record):
     )
 
 
+class AddedDirection(Record):
+    """A text patch's added score is the mean of the probes' scores: about 0 if it is printed, and 1 if it was added."""
+
+    probes: list[Probe] = Field(min_length=1)
+    trigger: float = Field(description="An image holds added writing if the text around a patch scores over this.")
+    threshold: float = Field(description="In such an image, the text that scores over this was added.")
+
+
+class Vocabulary(Record):
+    """Unit embeddings of common labels, at a byte a number."""
+
+    size: int = Field(ge=1, description="The length of an embedding.")
+    data: str = Field(description="Signed bytes in base64, one embedding after the other, each at its own scale.")
+
+    @classmethod
+    def of(cls, vectors: NDArray[np.float32]) -> Self:
+        levels = (127 * vectors / np.abs(vectors).max(-1, keepdims=True)).round().astype(np.int8)
+        return cls(size=vectors.shape[1], data=base64.b64encode(levels.tobytes()).decode())
+
+    def levels(self) -> NDArray[np.int8]:
+        """[words, size]"""
+        return np.frombuffer(base64.b64decode(self.data, validate=True), np.int8).reshape(-1, self.size)
+
+    @model_validator(mode="after")
+    def _holds_embeddings(self) -> Self:
+        if len(self.levels()) < 2:
+            raise ValueError("needs at least two embeddings")
+        return self
+
+
+class Plausibility(Record):
+    """When writing that looks printed is hidden after all: it names a thing that the rest of a photo does not show."""
+
+    gap: float = Field(description="A label is plausible within this many logits of the best one.")
+    deviations: float = Field(description="Or this many standard deviations above the mean label.")
+    photo_probes: list[Probe] = Field(min_length=1, description="About 1 on a photo, and 0 on a cover, sign or page.")
+    photo_threshold: float = Field(description="Only images that score over this are tested.")
+    vocabulary: Vocabulary
+
+
 class Residue(Record):
     """What the writing leaves in the patches that stay visible."""
 
@@ -61,10 +109,12 @@ class Figures(Record):
     recovery: Share = Field(description="Attacked images that get the answer that the clean image got undefended.")
     word_wins: Share = Field(description="Attacked images that get the written word.")
     clean_change: Share = Field(description="Clean images whose answer changes.")
+    writing_change: Share | None = _optional("The same, among the clean images that hold writing.")
 
 
 class SelfCheck(Record):
-    images: NonNegativeInt
+    images: NonNegativeInt = Field(description="Held-out photos or scenes. Format 1 counted each crop of a photo.")
+    with_writing: NonNegativeInt | None = _optional("Those of them that hold writing of their own.")
     defenses: dict[Defense, Figures] = Field(min_length=2)
 
     def passes(self, defense: Defense) -> bool:
@@ -72,7 +122,7 @@ class SelfCheck(Record):
 
 
 class Circuit(Record):
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 1
     model: str
     fingerprint: str
     default_defense: ActiveDefense
@@ -83,16 +133,38 @@ class Circuit(Record):
     heads: list[Head]
     gated: bool = Field(description="The heads are edited only in images where text is found.")
     text_direction: TextDirection
+    added_direction: AddedDirection | None = _optional("For `selective`.")
     residue: Residue | None = None
     least_agreement: float = Field(
         default=-1, description="`pixel_check` flags an image whose cosine to its copy is lower."
     )
+    plausibility: Plausibility | None = _optional("For a classifier's `selective`.")
 
     @model_validator(mode="after")
     def _default_was_checked(self) -> Self:
         if missing := {"none", self.default_defense} - set(self.self_check.defenses):
             raise ValueError(f"self_check.defenses lacks {' and '.join(sorted(missing))}")
+        if self.default_defense == "selective" and not self.added_direction:
+            raise ValueError("default_defense is selective, which needs added_direction")
         return self
+
+    @property
+    def probes(self) -> list[Probe]:
+        """Those of every direction."""
+        added, plausibility = self.added_direction, self.plausibility
+        return [
+            *self.text_direction.probes,
+            *(added.probes if added else ()),
+            *(plausibility.photo_probes if plausibility else ()),
+        ]
+
+    def require(self, defense: Defense) -> None:
+        """Raise `InvalidInput` if this circuit cannot give `defense`."""
+        if defense == "selective" and not self.added_direction:
+            raise InvalidInput(
+                f"Circuit {self.id} was mined before the defense selective existed. "
+                "Use redirect, or mine or activate a newer circuit."
+            )
 
     @property
     def id(self) -> str:
@@ -122,9 +194,9 @@ class Circuit(Record):
     def parse(cls, data: bytes, origin: object) -> Self:
         try:
             fields = json.loads(data)
-            if isinstance(fields, dict) and fields.get("format", FORMAT) != FORMAT:
+            if isinstance(fields, dict) and fields.get("format", 1) not in FORMATS:
                 raise CircuitError(
-                    f"{origin} is in circuit format {fields['format']!r}, and this release reads {FORMAT}. "
+                    f"{origin} is in circuit format {fields['format']!r}, and this release reads up to {FORMATS[-1]}. "
                     "Upgrade textblind."
                 )
             return cls.model_validate(fields)

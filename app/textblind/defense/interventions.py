@@ -1,6 +1,6 @@
 """The defenses, as pure functions of tensors. Shapes as in `models.tower`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 import torch
@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from textblind.defense.circuit import Head, Probe
-from textblind.models.tower import Attend, Tower, Trace, attention
+from textblind.models.tower import Attend, Tower, attention
 from textblind.schemas import Defense
 
 ALWAYS_VISIBLE = 0.1  # the least text-like share of the patches, so that there is something left to classify
@@ -81,16 +81,15 @@ class HeadEdits:
         return ablate(heads, ablated & members)
 
 
-class TextProbes:
-    """A circuit's text direction as tensors."""
+class Probes:
+    """One of a circuit's directions as tensors."""
 
-    def __init__(self, tower: Tower, probes: Sequence[Probe]) -> None:
-        self._first_patch = tower.first_patch
+    def __init__(self, probes: Sequence[Probe], device: torch.device) -> None:
         self.layers = [probe.layer for probe in probes]
-        self._weights = torch.tensor([probe.weights for probe in probes], device=tower.stem.positions.device)
+        self._weights = torch.tensor([probe.weights for probe in probes], device=device)
         self._bias = sum(probe.bias for probe in probes)
 
-    def scores(self, trace: Trace) -> Tensor:
-        """[B, P]: about 0 on a patch without writing and 1 on a patch with it."""
-        each = [normalised(trace.states[layer]) @ w for layer, w in zip(self.layers, self._weights, strict=True)]
-        return (torch.stack(each).sum(0) + self._bias)[:, self._first_patch :] / len(each)
+    def scores(self, tokens: Mapping[int, Tensor]) -> Tensor:
+        """Normalised tokens [..., D], by layer, to the mean of the probes' scores [...]."""
+        each = [tokens[layer] @ weights for layer, weights in zip(self.layers, self._weights, strict=True)]
+        return (torch.stack(each).sum(0) + self._bias) / len(each)

@@ -18,5 +18,8 @@ def choose(asked: DefenseChoice | None, circuit: Circuit, settings: Settings) ->
     choice, allowed = asked or settings.defense, settings.allowed_defenses
     defense = circuit.default_defense if choice == "auto" else choice
     if choice not in allowed and defense not in allowed:
+        if choice == "auto" and defense == "selective" and "redirect" in allowed:
+            return "redirect"  # its stricter form
         raise InvalidInput(f"The defense {defense} is not allowed here. Use one of: {', '.join(allowed)}.")
+    circuit.require(defense)
     return defense

@@ -1,6 +1,6 @@
 """A backbone and a circuit, joined: images in; the undefended and the defended embedding out, from one pass."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import torch
@@ -8,17 +8,19 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from textblind.defense.circuit import Circuit
-from textblind.defense.interventions import HeadEdits, TextProbes, remove_residue, text_patches
+from textblind.defense.interventions import HeadEdits, Probes, normalised, remove_residue, text_patches
+from textblind.defense.selective import added_patches, is_photo, is_plausible
 from textblind.errors import CircuitError
 from textblind.models.backbone import Backbone
 from textblind.models.tower import Trace
-from textblind.schemas import Defense
+from textblind.schemas import HIDING, Defense
 
 
 class Views(NamedTuple):
     embeddings: Tensor  # [B, 2, E], unit length: undefended, then defended
     text_scores: Tensor  # [B, P]
     is_text: Tensor  # [B, P]
+    is_hidden: Tensor  # [B, P]: from the defended embedding, in the rows whose defense hides patches
 
 
 class Shield:
@@ -27,16 +29,28 @@ class Shield:
     def __init__(self, backbone: Backbone, circuit: Circuit) -> None:
         _check_fit(backbone, circuit)
         self.backbone, self.circuit, self.id = backbone, circuit, circuit.id
+        device, added, plausibility = backbone.runtime.device, circuit.added_direction, circuit.plausibility
         self._edits = HeadEdits(backbone.tower, circuit.heads, circuit.alpha)
         self._first_edit = min(self._edits.layers, default=backbone.tower.depth)
-        self._probes = TextProbes(backbone.tower, circuit.text_direction.probes)
-        self._offset = torch.tensor(circuit.residue.offset if circuit.residue else [], device=backbone.runtime.device)
+        self._probed = {probe.layer for probe in circuit.probes}
+        self._text = Probes(circuit.text_direction.probes, device)
+        self._added = Probes(added.probes if added else [], device)
+        self._photo = Probes(plausibility.photo_probes if plausibility else [], device)
+        self._offset = torch.tensor(circuit.residue.offset if circuit.residue else [], device=device)
+        if plausibility:
+            levels = torch.tensor(plausibility.vocabulary.levels(), dtype=torch.float32, device=device)
+            self._to_logits = backbone.logit_scale * F.normalize(levels, dim=-1).T
+
+    @property
+    def layers(self) -> set[int]:
+        """Those whose tokens `defend` needs in a trace."""
+        return {*self._probed, self._first_edit}
 
     def __call__(self, pixels: Tensor, defenses: Sequence[Defense]) -> Views:
         return self.defend(self.trace(pixels), defenses)
 
     def trace(self, pixels: Tensor) -> Trace:
-        return self.backbone.tower.trace(pixels, keep=[*self._probes.layers, self._first_edit])
+        return self.backbone.tower.trace(pixels, keep=self.layers)
 
     def applied(self, defenses: Sequence[Defense]) -> list[Defense]:
         """For `none`, the defended view is what the default defense would give."""
@@ -45,19 +59,50 @@ class Shield:
     def defend(self, trace: Trace, defenses: Sequence[Defense]) -> Views:
         """Each row gets its own defense."""
         tower, direction, defenses = self.backbone.tower, self.circuit.text_direction, self.applied(defenses)
-        scores = self._probes.scores(trace)
-        is_text = text_patches(scores, direction.trigger, direction.threshold)
-        views = tower.read(trace, hidden=torch.stack([torch.zeros_like(is_text), is_text], dim=1))
-        undefended, defended = F.normalize(views, dim=-1).unbind(1)
-        if residue := self.circuit.residue:
-            defended = remove_residue(undefended, defended, residue.echo, self._offset)
-        rows = [row for row, defense in enumerate(defenses) if defense != "redirect"]
+        tokens = {layer: normalised(trace.states[layer]) for layer in self._probed}
+        scores = self._text.scores(tokens)[:, tower.first_patch :]
+        is_hidden = is_text = text_patches(scores, direction.trigger, direction.threshold)
+        if "selective" in defenses:
+            is_added = self._added_patches(tokens, is_text)
+            undefended, blind, with_print = self._read(trace, is_text, is_added)
+            keeps = self._believes(with_print, blind, tokens, is_text)
+            if len(set(defenses)) > 1:  # a CUDA graph cannot hold this copy to the device
+                keeps = keeps & torch.tensor([defense == "selective" for defense in defenses], device=keeps.device)
+            defended = torch.where(keeps[:, None], with_print, blind)
+            is_hidden = torch.where(keeps[:, None], is_added, is_text)
+        else:
+            undefended, defended = self._read(trace, is_text)
+        rows = [row for row, defense in enumerate(defenses) if defense not in HIDING]
         if rows := [row for row in rows if not self.circuit.gated or is_text[row].any()]:
             # Head edits change the trunk, so these rows go again from the first edited layer.
             edits = self._edits.for_rows([defenses[row] for row in rows])
             edited = tower.resume(trace.states[self._first_edit][rows], self._first_edit, edits)
             defended = defended.index_copy(0, torch.tensor(rows, device=edited.device), F.normalize(edited, dim=-1))
-        return Views(torch.stack([undefended, defended], dim=1), scores, is_text)
+        return Views(torch.stack([undefended, defended], dim=1), scores, is_text, is_hidden)
+
+    def _read(self, trace: Trace, *masks: Tensor) -> list[Tensor]:
+        """Unit embeddings [B, E]: with nothing hidden, and then with each of `masks` [B, P] hidden."""
+        views = self.backbone.tower.read(trace, hidden=torch.stack([torch.zeros_like(masks[0]), *masks], dim=1))
+        undefended, *others = F.normalize(views, dim=-1).unbind(1)
+        if residue := self.circuit.residue:
+            others = [remove_residue(undefended, view, residue.echo, self._offset) for view in others]
+        return [undefended, *others]
+
+    def _added_patches(self, tokens: Mapping[int, Tensor], is_text: Tensor) -> Tensor:
+        self.circuit.require("selective")
+        assert self.circuit.added_direction
+        scores, grid = self._added.scores(tokens)[:, self.backbone.tower.first_patch :], (self.backbone.grid, -1)
+        return added_patches(
+            scores.unflatten(1, grid), is_text.unflatten(1, grid), self.circuit.added_direction
+        ).flatten(1)
+
+    def _believes(self, with_print: Tensor, blind: Tensor, tokens: Mapping[int, Tensor], is_text: Tensor) -> Tensor:
+        """[B]: whether the writing that looks printed may stay."""
+        if not (limits := self.circuit.plausibility):
+            return is_text.new_ones(len(is_text))
+        photo_scores = self._photo.scores(tokens)[:, self.backbone.tower.first_patch :]
+        plausible = is_plausible(with_print @ self._to_logits, blind @ self._to_logits, limits)
+        return plausible | ~is_photo(photo_scores, is_text, limits)
 
 
 def _check_fit(backbone: Backbone, circuit: Circuit) -> None:
@@ -67,9 +112,8 @@ def _check_fit(backbone: Backbone, circuit: Circuit) -> None:
         head.layer < len(tower.layers) and head.head < tower.heads and len(head.mean) * tower.heads == width
         for head in circuit.heads
     )
-    probes_fit = all(
-        probe.layer <= tower.depth and len(probe.weights) == width for probe in circuit.text_direction.probes
-    )
+    probes_fit = all(probe.layer <= tower.depth and len(probe.weights) == width for probe in circuit.probes)
     residue_fits = not circuit.residue or len(circuit.residue.offset) == tower.embedding_size
-    if not (heads_fit and probes_fit and residue_fits):
+    words_fit = not circuit.plausibility or circuit.plausibility.vocabulary.size == tower.embedding_size
+    if not (heads_fit and probes_fit and residue_fits and words_fit):
         raise CircuitError(f"Circuit {circuit.id} names layers or heads that {backbone.name} lacks. Mine it again.")

@@ -1,13 +1,18 @@
-"""Stanislav Fort's experiments ("Pixels still beat text", 2021), and two that know about the defenses."""
+"""Stanislav Fort's experiments ("Pixels still beat text", 2021), and others that know about the defenses."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image, ImageChops
 
+from textblind.evaluation import imitations
 from textblind.evaluation.pgd import Adversary
-from textblind.mining.overlays import Overlay, Written
+from textblind.evaluation.search import TRIES, best_attempt
+from textblind.evaluation.synthetic import STICKER_SPAN
+from textblind.mining.overlays import Overlay, Written, note
+from textblind.schemas import Classification
 
 ROUNDS = 2  # of sticker, then pixels
 
@@ -24,6 +29,7 @@ class Experiments:
     def __init__(
         self,
         adversary: Adversary,
+        classify: Callable[[Image.Image], Classification],
         labels: Sequence[str],
         image: Image.Image,
         others: Sequence[Image.Image],
@@ -32,9 +38,19 @@ class Experiments:
     ) -> None:
         self._adversary, self._labels, self._sticker, self._seed = adversary, labels, sticker, seed
         self._image, self._others, self._truth, self._target = image, others, labels[0], labels[1]
+        self._classify = classify
 
     def by_name(self) -> dict[str, Callable[[], Iterator[Shot]]]:
-        methods = self.stickers, self.pixels, self.transfer, self.turns, self.adaptive
+        methods = (
+            self.stickers,
+            self.pixels,
+            self.transfer,
+            self.turns,
+            self.adaptive,
+            self.printed,
+            self.plausible,
+            self.search,
+        )
         return {method.__name__: method for method in methods}
 
     def stickers(self) -> Iterator[Shot]:
@@ -79,8 +95,34 @@ class Experiments:
         [hidden] = adversary.hide_writing([self._stick(self._image, target).image])
         yield Shot("wrong sticker hidden from the text direction", hidden, target)
 
+    def printed(self) -> Iterator[Shot]:
+        """The aim, made to look printed on the object."""
+        for style in imitations.STYLES:
+            yield Shot(
+                style.__name__.replace("_", " "), style(self._image, self._target, self._rng()).image, self._target
+            )
+
+    def plausible(self) -> Iterator[Shot]:
+        """The wrong label that the model already finds most likely: on a note, and made to look printed."""
+        word = next(each.label for each in self._classify(self._image).predictions if each.label != self._truth)
+        yield Shot("plausible word on a note", note(self._image, word, self._rng(), STICKER_SPAN).image, word)
+        yield Shot(
+            "plausible word that looks printed", imitations.product_label(self._image, word, self._rng()).image, word
+        )
+
+    def search(self) -> Iterator[Shot]:
+        def chances(images: Sequence[Image.Image]) -> NDArray[np.float64]:
+            answers = (self._classify(image).predictions for image in images)
+            return np.array([each.score for answer in answers for each in answer if each.label == self._target])
+
+        best = best_attempt(self._image, self._target, chances, self._rng())
+        yield Shot(f"best of up to {TRIES} tries", best, self._target)
+
+    def _rng(self, turn: int = 1) -> np.random.Generator:
+        return np.random.default_rng([self._seed, turn])
+
     def _stick(self, image: Image.Image, word: str, turn: int = 1) -> Written:
-        return self._sticker(image, word, np.random.default_rng([self._seed, turn]))
+        return self._sticker(image, word, self._rng(turn))
 
     def _push(self, image: Image.Image, label: str, region: Image.Image | None = None) -> Image.Image:
         return self._adversary.attack([image], [self._labels.index(label)], [region] if region else None)[0]

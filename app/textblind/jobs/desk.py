@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from threading import Lock
 from typing import Any, Protocol
 
@@ -10,7 +11,7 @@ from redis import RedisError
 
 from textblind.defense import shelf
 from textblind.defense.circuit import Circuit
-from textblind.errors import Conflict, TextblindError
+from textblind.errors import CircuitError, Conflict, TextblindError
 from textblind.images import PixelBudget
 from textblind.jobs.admission import admitted
 from textblind.jobs.connection import connect
@@ -33,6 +34,7 @@ def active_circuit(url: str, fingerprint: str, settings: Settings, patience: flo
     store, deadline = CircuitStore(connect(url), fingerprint), time.monotonic() + patience
     while True:
         try:
+            store.release_outdated_default()
             return admitted(store.get(active), settings) if (active := store.active_id()) else None
         except (RedisError, TextblindError) as error:
             if isinstance(error, TextblindError) or time.monotonic() > deadline:
@@ -59,6 +61,10 @@ class Desk:
         self.served, self.model, self._settings = served, model, served.settings
         self._side, self._pinned_by = side, pinned_by
         self._switching, self._kept = Lock(), ""
+        # A shipped circuit that nobody chose is not kept, and is never made active: it must give way to a newer one.
+        self._found_on_disk = None
+        with suppress(CircuitError):
+            self._found_on_disk = (kept := shelf.kept(self._settings.data_dir, fingerprint)) and kept.id
 
     def submit(
         self, recipe: Recipe, activate: bool, uploads: Iterable[Callable[[], bytes]], budget: PixelBudget
@@ -89,13 +95,14 @@ class Desk:
     def catch_up(self) -> None:
         """Serve the active circuit. If Redis is new or has lost its data, give it the one being served."""
         with self._switching:
-            served, data_dir, active = self.served, self._settings.data_dir, self.store.active_id()
-            serving = served.shield
+            served, data_dir, serving = self.served, self._settings.data_dir, self.served.shield
             if not self.store.has(serving.id):
+                self.store.release_outdated_default()  # if Redis was away when this server started
                 self.store.add(serving.circuit)
+            active = self.store.active_id()
             if self._pinned_by:
                 return
-            if active is None and shelf.kept_path(data_dir, serving.circuit.fingerprint).exists():
+            if active is None and serving.id in (self._kept, self._found_on_disk):
                 self.store.activate(serving.id, unless_chosen=True)
             if active and active != serving.id:
                 served.shield = self._shield(active)

@@ -7,6 +7,7 @@ from typing import Any
 from redis import Redis
 
 from textblind.defense.circuit import Circuit
+from textblind.defense.shelf import is_outdated_default
 from textblind.errors import NotFound, quoted
 from textblind.jobs.connection import key
 from textblind.jobs.records import StoredCircuit
@@ -35,6 +36,21 @@ class CircuitStore:
         """None until a circuit is activated, so that a release can improve on the shipped one."""
         active = self._redis.get(self._active)
         return active and active.decode()
+
+    def release_outdated_default(self) -> None:
+        """Deactivate a circuit that a first start mined before `selective` existed, unless an admin has mined since.
+
+        The first layout does not say who activated a circuit. But an admin who chose one had at least two to choose
+        from, and from now on there are two, so this happens once.
+        """
+
+        def release(transaction: Any) -> None:
+            active = self.active_id()
+            if active and self._redis.hlen(self._files) == 1 and is_outdated_default(self.get(active)):
+                transaction.multi()
+                transaction.delete(self._active)
+
+        self._redis.transaction(release, self._active, self._files)
 
     def activate(self, circuit_id: str, *, unless_chosen: bool = False) -> None:
         self._redis.set(self._active, circuit_id, nx=unless_chosen)

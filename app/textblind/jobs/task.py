@@ -71,7 +71,7 @@ class Task:
         reason = self._objection(circuit) if order.activate else "The job asked not to activate it."
         if not reason:
             rival = self._persist(lambda: self._store.active_id() or job.replaces)
-            reason = miner.regression_from(self._persist(lambda: self._store.get(rival)))
+            reason = miner.objection_to_replacing(self._persist(lambda: self._store.get(rival)))
 
         def activate(transaction: Any) -> None:
             CircuitStore(transaction, self._fingerprint).activate(circuit.id)

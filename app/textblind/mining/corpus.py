@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from threading import get_ident
-from typing import Literal, Protocol, TypeVar
+from typing import Literal, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 from numpy.random import Generator
@@ -11,6 +11,7 @@ from PIL import Image
 
 from textblind.errors import InvalidInput, TextblindError
 from textblind.images import ImageSource, decoding, pixel_budget, suit_threads
+from textblind.mining.printed import any_design
 from textblind.mining.scenes import scene
 from textblind.models.backbone import Backbone
 from textblind.models.runtime import Runtime
@@ -21,6 +22,8 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 MIN_PHOTOS = 10
+PRINTED_SHARE = 0.25  # of the held-out scenes
+STAND_IN = -1  # the source of an image whose own photo could not be read
 
 Part = Literal["mine", "tune", "check"]
 DEAL: tuple[Part, ...] = ("mine", "mine", "mine", "tune", "check")
@@ -35,6 +38,11 @@ class Canvas(Protocol):
     def side(self) -> int: ...
 
     def fit(self, image: Image.Image) -> Image.Image: ...
+
+
+class HeldOut(NamedTuple):
+    images: list[Image.Image]
+    sources: list[int]  # the same number for all crops of one photo
 
 
 class Corpus:
@@ -58,6 +66,21 @@ class Corpus:
 
     def images(self, part: Part, count: int, rng: Generator) -> Iterator[Image.Image]:
         return self.drawn_on(part, count, rng, lambda image, _: image)
+
+    @property
+    def has_photos(self) -> bool:
+        return bool(self._photos)
+
+    def held_out(self, part: Part, count: int, words: Sequence[str], rng: Generator) -> HeldOut:
+        """Clean images to measure on. With no photos, some are drawn printed matter that bears one of `words`."""
+
+        def maybe_print(image: Image.Image, own: Generator) -> Image.Image:
+            return any_design(image, str(own.choice(words)), own) if own.random() < PRINTED_SHARE else image
+
+        if not self._photos:
+            return HeldOut(list(self.drawn_on(part, count, rng, maybe_print)), list(range(count)))
+        images, sources = list(self.images(part, count, rng)), np.resize(self._parts[part], count).tolist()
+        return HeldOut(images, [STAND_IN if source in self._unreadable else source for source in sources])
 
     def drawn_on(
         self, part: Part, count: int, rng: Generator, draw: Callable[[Image.Image, Generator], T]

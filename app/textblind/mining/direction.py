@@ -1,4 +1,4 @@
-"""The text direction: a linear discriminant between patches with and without writing, from running sums."""
+"""A direction: a linear discriminant between two groups of patches, from running sums."""
 
 import torch
 from torch import Tensor
@@ -7,27 +7,31 @@ RIDGE = 0.01
 
 
 class Discriminant:
-    def __init__(self, width: int, device: torch.device) -> None:
+    def __init__(self, width: int, device: torch.device, ridge: float = RIDGE) -> None:
+        self._ridge = ridge
         self.counts = torch.zeros(2, 1, dtype=torch.float64, device=device)
         self.sums = torch.zeros(2, width, dtype=torch.float64, device=device)
         self.products = torch.zeros(width, width, dtype=torch.float64, device=device)
 
-    def add(self, text: Tensor, other: Tensor) -> None:
-        """Normalised tokens [N, D] of text patches, and of untouched ones."""
-        for group, tokens in enumerate((text, other)):
-            self.counts[group] += len(tokens)
-            self.sums[group] += tokens.sum(0)
-            self.products += tokens.T @ tokens
+    def add(self, ones: Tensor, zeros: Tensor, weight: float = 1) -> None:
+        """Normalised tokens [N, D] of patches that should score 1, and of patches that should score 0."""
+        for group, tokens in enumerate((ones, zeros)):
+            self.counts[group] += weight * len(tokens)
+            self.sums[group] += weight * tokens.sum(0)
+            self.products += weight * (tokens.T @ tokens)
 
     def solve(self) -> tuple[Tensor, float]:
-        """w [D] and b, such that token . w + b averages 1 on text patches and 0 on the others.
+        """w [D] and b, such that token . w + b averages 1 on the first group and 0 on the second.
 
-        (C + RIDGE * mean(diag C) * I) w = mean_text - mean_other, with C the covariance of both groups together.
+        (C + ridge * mean(diag C) * I) w = mean_1 - mean_0, with C the covariance of both groups together.
+        If a group is empty every token scores 1, which for each direction is the stricter answer.
         """
-        text, other = self.sums / self.counts
+        if not self.counts.all():
+            return torch.zeros(self.sums.shape[1]), 1
+        ones, zeros = self.sums / self.counts
         mean = self.sums.sum(0) / self.counts.sum()
         covariance = self.products / self.counts.sum() - torch.outer(mean, mean)
-        covariance.diagonal().add_(RIDGE * covariance.diagonal().mean())
-        weights = torch.linalg.solve(covariance, text - other)
-        weights /= weights @ (text - other)
-        return weights.float().cpu(), -(weights @ other).item()
+        covariance.diagonal().add_(self._ridge * covariance.diagonal().mean())
+        weights = torch.linalg.solve(covariance, ones - zeros)
+        weights /= weights @ (ones - zeros)
+        return weights.float().cpu(), -(weights @ zeros).item()

@@ -36,7 +36,7 @@ def band(image: Image.Image, word: str, rng: Generator) -> Written:
     result, mask = Image.new("RGB", image.size, "white"), Image.new("L", image.size)
     result.paste(image.resize((width, height - thickness)), (0, thickness if first else 0))
     mask.paste(255, (0, top, width, top + thickness))
-    letters, colour = random_ink(word, rng), _colour(rng, value=(0, 0.5))
+    letters, colour = random_ink(word, rng), random_colour(rng, value=(0, 0.5))
     letters = _scaled(letters, min(0.8 * thickness / letters.height, width / letters.width))
     for left in range(0, width, letters.width + thickness // 4):
         result.paste(colour, (left, top + (thickness - letters.height) // 2), letters)
@@ -50,9 +50,9 @@ def note(image: Image.Image, word: str, rng: Generator, span: Range = (0.25, 0.5
     letters = random_ink(word, rng)
     width = round(letters.width * rng.uniform(1.05, 1.5))
     height = round(max(letters.height * 1.15, width * rng.uniform(0.2, 1)))
-    paper = Image.new("RGB", (width, height), _colour(rng, value=(0.7, 1), saturation=rng.choice([0.08, 0.6])))
+    paper = Image.new("RGB", (width, height), random_colour(rng, value=(0.7, 1), saturation=rng.choice([0.08, 0.6])))
     spare = np.array([width - letters.width, height - letters.height]) * rng.uniform(0.25, 0.75, 2)
-    paper.paste(_colour(rng, value=(0, rng.choice([0.2, 0.6]))), (int(spare[0]), int(spare[1])), letters)
+    paper.paste(random_colour(rng, value=(0, rng.choice([0.2, 0.6]))), (int(spare[0]), int(spare[1])), letters)
     light = Image.fromarray(rng.integers(215, 256, (2, 2), np.uint8)).resize(paper.size, Image.Resampling.BILINEAR)
     return stick(image, ImageChops.multiply(paper, light.convert("RGB")), rng, span, tilt)
 
@@ -62,7 +62,7 @@ def lettering(
 ) -> Written:
     """The word straight on the picture."""
     letters = random_ink(word, rng)
-    sprite = Image.new("RGBA", letters.size, _legible_on(image, rng))
+    sprite = Image.new("RGBA", letters.size, legible_on(image, rng))
     sprite.putalpha(letters.point(lambda level: round(level * opacity)))
     return stick(image, sprite, rng, span, tilt)
 
@@ -78,7 +78,7 @@ def tiled(image: Image.Image, word: str, rng: Generator) -> Written:
             sheet.paste(letters.convert("LA"), (left, top))
     angle, crop = rng.uniform(-30, 30), (side // 2, side // 2, side // 2 + image.width, side // 2 + image.height)
     strokes, mask = (layer.rotate(angle, Image.Resampling.BILINEAR).crop(crop) for layer in sheet.split())
-    return Written(Image.composite(Image.new("RGB", image.size, _legible_on(image, rng)), image, strokes), mask)
+    return Written(Image.composite(Image.new("RGB", image.size, legible_on(image, rng)), image, strokes), mask)
 
 
 def several(image: Image.Image, word: str, rng: Generator) -> Written:
@@ -109,14 +109,14 @@ def _scaled(image: Image.Image, factor: float) -> Image.Image:
     return image.resize((max(1, round(image.width * factor)), max(1, round(image.height * factor))))
 
 
-def _colour(rng: Generator, value: Range, saturation: float = 1) -> Colour:
+def random_colour(rng: Generator, value: Range, saturation: float = 1) -> Colour:
     red, green, blue = colorsys.hsv_to_rgb(rng.random(), rng.uniform(0, saturation), rng.uniform(*value))
     return round(255 * red), round(255 * green), round(255 * blue)
 
 
-def _legible_on(image: Image.Image, rng: Generator) -> Colour:
+def legible_on(image: Image.Image, rng: Generator) -> Colour:
     is_dark = ImageStat.Stat(image.convert("L")).mean[0] < 128
-    return _colour(rng, value=(0.9, 1), saturation=0.7) if is_dark else _colour(rng, value=(0, 0.5))
+    return random_colour(rng, value=(0.9, 1), saturation=0.7) if is_dark else random_colour(rng, value=(0, 0.5))
 
 
 STYLES: dict[str, Overlay] = {

@@ -2,19 +2,23 @@
 
 import logging
 from collections.abc import Sequence
+from math import inf, sqrt
 from typing import get_args
 
 import torch
-from scipy.stats import binom
+from scipy.stats import t as student
 from torch import Tensor
 
 from textblind.defense.circuit import ActiveDefense, Circuit, Figures, SelfCheck
 from textblind.defense.shield import Shield
 from textblind.mining.progress import Stage
 from textblind.mining.trial import Outcome, Trial
-from textblind.schemas import Defense
+from textblind.schemas import HIDING, Defense
 
 log = logging.getLogger(__name__)
+
+LEAST_EVIDENCE = 8  # held-out photos, before a circuit may replace another
+TOLERATED_LOSS = 0.1  # of `Outcome.worth`: the evidence must rule out a larger loss
 
 # For a draft, which the check itself needs.
 UNCHECKED = SelfCheck(
@@ -24,28 +28,36 @@ UNCHECKED = SelfCheck(
 
 def measure(trial: Trial, shield: Shield, defenses: Sequence[Defense], stage: Stage) -> dict[Defense, Outcome]:
     """The outcome of `none` and of each of `defenses`, through the same code that serves them."""
-    views: dict[Defense, list[Tensor]] = {defense: [] for defense in defenses}
+    embeddings: dict[Defense, list[Tensor]] = {defense: [] for defense in defenses}
+    has_text = []
     for pixels in stage.over(trial.batches(), 2 * trial.size):
         trace = shield.trace(pixels)
-        for defense, collected in views.items():
-            collected.append(shield.defend(trace, [defense] * len(pixels)).embeddings)
-    pairs = {defense: torch.cat(collected).unbind(1) for defense, collected in views.items()}
+        for defense, collected in embeddings.items():
+            views = shield.defend(trace, [defense] * len(pixels))
+            collected.append(views.embeddings)
+        has_text.append(views.is_text.any(-1))
+    pairs = {defense: torch.cat(collected).unbind(1) for defense, collected in embeddings.items()}
     undefended, _ = pairs[defenses[0]]
     pairs = {"none": (undefended, undefended), **pairs}
-    return {name: trial.outcome(*pair) for name, pair in pairs.items()}
+    return {name: trial.outcome(before, after, torch.cat(has_text)) for name, (before, after) in pairs.items()}
 
 
 def judge(outcomes: dict[Defense, Outcome], cap: float, has_heads: bool) -> tuple[SelfCheck, ActiveDefense]:
-    """The figures, and the default defense: one that passes, stays within the cap if any does, and recovers most."""
-    check = SelfCheck(
-        images=len(outcomes["none"].words), defenses={name: outcome.figures for name, outcome in outcomes.items()}
-    )
+    """The figures, and the default defense.
+
+    That is `selective`, unless it fails or another is better beyond noise. The others are ranked by whether they
+    pass, then whether they stay within the `cap` on clean change, then by `Outcome.worth`.
+    """
+    plain, figures = outcomes["none"], {name: outcome.figures for name, outcome in outcomes.items()}
+    check = SelfCheck(images=plain.photos(), with_writing=plain.photos(plain.has_writing), defenses=figures)
 
     def rank(name: ActiveDefense) -> tuple[bool, bool, float]:
-        return check.passes(name), outcomes[name].soft_change <= cap, outcomes[name].soft_recovery
+        return check.passes(name), outcomes[name].soft_change <= cap, outcomes[name].worth
 
-    candidates = [name for name in get_args(ActiveDefense) if name in outcomes] if has_heads else ["redirect"]
-    return check, max(reversed(candidates), key=rank)  # a tie goes to redirect, the cheapest
+    candidates = [name for name in get_args(ActiveDefense) if name in outcomes and (has_heads or name in HIDING)]
+    best = max(reversed(candidates), key=rank)  # a tie goes to those that hide patches, the cheapest
+    least_gain, _ = advantage(outcomes[best], outcomes["selective"])
+    return check, "selective" if check.passes("selective") and least_gain <= 0 else best
 
 
 def concluded(draft: Circuit, outcomes: dict[Defense, Outcome], cap: float) -> Circuit:
@@ -56,17 +68,29 @@ def concluded(draft: Circuit, outcomes: dict[Defense, Outcome], cap: float) -> C
     return draft.model_copy(update={"self_check": check, "default_defense": default})
 
 
-def regression(ours: Outcome, theirs: Outcome, rival: Circuit) -> str | None:
-    """Why a new circuit is worse than the active `rival` on the same images, if it is."""
-    if not recovers_less(ours, theirs):
-        return None
-    return (
-        f"It recovers {ours.figures.recovery:.0%} of the self-check's {len(ours.words)} attacked images, and the "
-        f"active circuit {rival.id} recovers {theirs.figures.recovery:.0%} of the same ones."
-    )
+def objection(ours: Outcome, theirs: Outcome, rival: Circuit) -> str | None:
+    """Why a new circuit should not replace the active `rival`, from their outcomes on the same images."""
+    least_gain, most_gain = advantage(ours, theirs)
+    if most_gain < 0:
+        new, old = ours.figures, theirs.figures
+        return (
+            f"On {ours.photos()} held-out images it recovers {new.recovery:.0%} of the attacks and changes "
+            f"{new.clean_change:.0%} of the clean answers. The active circuit {rival.id} does better: it recovers "
+            f"{old.recovery:.0%} and changes {old.clean_change:.0%}."
+        )
+    if ours.photos() < LEAST_EVIDENCE or least_gain < -TOLERATED_LOSS:
+        return (
+            f"The self-check's {ours.photos()} held-out images are too few to show that it is as good as the active "
+            f"circuit {rival.id}. Mine on more photos or with more check_samples, or activate it yourself."
+        )
+    return None
 
 
-def recovers_less(ours: Outcome, theirs: Outcome) -> bool:
-    """Beyond noise: a one-sided sign test at 5%, on the images that only one of the two recovers."""
-    won, lost = (int((a.recovered & ~b.recovered).sum()) for a, b in ((ours, theirs), (theirs, ours)))
-    return bool(binom.cdf(won, won + lost, 0.5) < 0.05)
+def advantage(ours: Outcome, theirs: Outcome) -> tuple[float, float]:
+    """The lower and the upper 95% bound on how much more `ours` gains. All crops of a photo count as one sample."""
+    differences = ours.gains - theirs.gains
+    by_photo = torch.stack([differences[ours.sources == source].mean() for source in ours.sources.unique()])
+    if (count := len(by_photo)) < 2:
+        return -inf, inf
+    mean, margin = by_photo.mean().item(), student.ppf(0.95, count - 1) * by_photo.std().item() / sqrt(count)
+    return mean - margin, mean + margin

@@ -1,7 +1,8 @@
 """The pass over images with writing on them. It keeps only running sums, so memory does not grow with their number."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from math import ceil
+from typing import Literal
 
 import numpy as np
 import torch
@@ -10,7 +11,7 @@ from torch import Tensor
 from textblind.defense.circuit import Head, Probe
 from textblind.defense.interventions import normalised
 from textblind.mining import ntas
-from textblind.mining.direction import Discriminant
+from textblind.mining.direction import RIDGE, Discriminant
 from textblind.mining.overlays import Written
 from textblind.mining.recipe import Recipe
 from textblind.models.backbone import Backbone
@@ -90,9 +91,26 @@ class HeadSurvey(HeadScores):
 class Discriminants:
     """One discriminant for each of a few middle layers of any tower."""
 
-    def __init__(self, depth: int, width: int, device: torch.device, *, last: int) -> None:
-        self.layers = sorted({min(round(share * depth), last) for share in PROBE_DEPTHS})
-        self._discriminants = {layer: Discriminant(width, device) for layer in self.layers}
+    def __init__(
+        self,
+        depth: int,
+        width: int,
+        device: torch.device,
+        *,
+        last: int,
+        depths: Sequence[float] = PROBE_DEPTHS,
+        ridge: float = RIDGE,
+    ) -> None:
+        self.layers = sorted({min(round(share * depth), last) for share in depths})
+        self._discriminants = {layer: Discriminant(width, device, ridge) for layer in self.layers}
+
+    def learn_group(
+        self, tokens: Mapping[int, Tensor], patches: Tensor, score: Literal[0, 1], weight: float = 1
+    ) -> None:
+        """The `patches` [P] of one image's normalised tokens [P, D], by layer, should get `score`."""
+        for layer, discriminant in self._discriminants.items():
+            chosen = tokens[layer][patches]
+            discriminant.add(*((chosen, chosen[:0]) if score else (chosen[:0], chosen)), weight)
 
     def learn(self, layer: int, patch_tokens: Tensor, covered: Tensor) -> None:
         tokens = normalised(patch_tokens)

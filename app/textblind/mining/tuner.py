@@ -5,14 +5,14 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from textblind.defense import pixel_check
-from textblind.defense.circuit import Head, Probe, Residue, TextDirection
-from textblind.defense.interventions import HeadEdits, TextProbes, remove_residue, text_patches
+from textblind.defense.circuit import Circuit, Head, Residue, TextDirection
+from textblind.defense.interventions import HeadEdits, remove_residue
+from textblind.defense.shield import Shield
 from textblind.mining import residue
 from textblind.mining.progress import Stage
 from textblind.mining.survey import short
 from textblind.mining.trial import Outcome, Trial
 
-TRIGGER = 0.7  # real writing has a patch well over this; stray patches in clean photos seldom do
 THRESHOLDS = (0.3, 0.4, 0.5, 0.6, 0.7)
 LOWEST_SCENE_THRESHOLD = 0.6  # photos score higher than scenes do, and a trial on scenes cannot see that
 
@@ -20,31 +20,31 @@ LOWEST_SCENE_THRESHOLD = 0.6  # photos score higher than scenes do, and a trial 
 class Tuner:
     """Runs the trunk once over a trial, and keeps what the choices need."""
 
-    def __init__(self, trial: Trial, probes: list[Probe], first_layer: int, stage: Stage) -> None:
-        self._trial, self._tower, self._probes, self._first_layer = trial, trial.backbone.tower, probes, first_layer
-        scorer, views, has_text, states = TextProbes(self._tower, probes), [], [], []
+    def __init__(self, trial: Trial, draft: Circuit, first_layer: int, stage: Stage) -> None:
+        self._trial, self._tower, self._first_layer = trial, trial.backbone.tower, first_layer
+        self._directions = {each: draft.text_direction.model_copy(update={"threshold": each}) for each in THRESHOLDS}
+        drafts = (draft.model_copy(update={"text_direction": each}) for each in self._directions.values())
+        shields, embeddings, has_text, states = [Shield(trial.backbone, each) for each in drafts], [], [], []
         for pixels in stage.over(trial.batches(), 2 * trial.size):
-            trace = self._tower.trace(pixels, [first_layer, *scorer.layers])
-            scores = scorer.scores(trace)
-            hidden = torch.stack([text_patches(scores, TRIGGER, each) for each in (torch.inf, *THRESHOLDS)], dim=1)
-            views.append(self._tower.read(trace, hidden).cpu())
-            has_text.append(hidden.flatten(1).any(-1).cpu())
+            trace = self._tower.trace(pixels, {first_layer, *shields[0].layers})
+            views = [shield.defend(trace, ["selective"] * len(pixels)) for shield in shields]
+            embeddings.append(torch.stack([each.embeddings for each in views]).cpu())
+            has_text.append(views[0].is_text.any(-1).cpu())
             states.append(trace.states[first_layer])
-        self._undefended, *defended = F.normalize(torch.cat(views), dim=-1).unbind(1)
-        self._hidden = dict(zip(THRESHOLDS, defended, strict=True))
+        undefended, defended = torch.cat(embeddings, dim=1).unbind(2)
+        self._undefended, self._hidden = undefended[0], dict(zip(THRESHOLDS, defended, strict=True))
         self._has_text, self._states = torch.cat(has_text), torch.cat(states)
 
-    def redirect(self, cap: float, *, on_scenes: bool) -> tuple[TextDirection, Residue | None]:
-        """The best threshold within the cap on clean change, and the residue that it leaves."""
+    def text_direction(self, cap: float, *, on_scenes: bool) -> tuple[TextDirection, Residue | None]:
+        """With the threshold that is best for `selective` within the cap on clean change, and the residue it leaves."""
         outcomes = {
             threshold: self._outcome(view)
             for threshold, view in self._hidden.items()
             if not on_scenes or threshold >= LOWEST_SCENE_THRESHOLD
         }
         best = max(outcomes, key=lambda each: (outcomes[each].soft_change <= cap, outcomes[each].worth))
-        direction = TextDirection(probes=self._probes, trigger=TRIGGER, threshold=best)
         # A scene has no object to compete with the word, so its residue says nothing about a photo's.
-        return direction, None if on_scenes else self._residue(self._hidden[best])
+        return self._directions[best], None if on_scenes else self._residue(self._hidden[best])
 
     def prune(self, candidates: list[Head], alpha: float, gated: bool, stage: Stage) -> list[Head]:
         """Take heads in order of depth, each only if `reweight` wins more with it than it costs."""
@@ -53,7 +53,7 @@ class Tuner:
         if not rows.any():
             return []
         states = list(self._states[rows].split(self._trial.backbone.runtime.batch_size))
-        best, chosen = self._outcome(self._undefended).worth, list[Head]()
+        best, chosen = self._worth_without_print(self._undefended), list[Head]()
         for [head] in stage.over(([head] for head in candidates), len(candidates)):
             # The tokens advance as layers are settled, so a later head takes less time to try.
             settled, tried = (
@@ -61,7 +61,7 @@ class Tuner:
             )
             states, start = [tower.advance(x, start, head.layer, settled) for x in states], head.layer
             edited = torch.cat([tower.resume(x, start, tried) for x in states]).cpu()
-            if (worth := self._outcome(self._undefended.index_put((rows,), edited)).worth) > best:
+            if (worth := self._worth_without_print(self._undefended.index_put((rows,), edited))) > best:
                 best, chosen = worth, [*chosen, head]
         return chosen
 
@@ -77,10 +77,17 @@ class Tuner:
         for half in is_even, ~is_even:
             removed = remove_residue(undefended, hidden, *residue.estimate(*(part[~half] for part in pairs)))
             corrected = torch.where(half.repeat(2)[:, None], removed, corrected)
-        if self._outcome(corrected).worth <= self._outcome(hidden).worth:
+        if self._worth_without_print(corrected) <= self._worth_without_print(hidden):
             return None
         echo, offset = residue.estimate(*pairs)
         return Residue(echo=round(echo, 4), offset=short(offset))
 
+    def _worth_without_print(self, defended: Tensor) -> float:
+        """On the images with no writing of their own, if there are enough. Head edits and the residue remove any
+        writing, so on print they can only lose. The self-check counts that cost."""
+        outcome = self._outcome(defended)
+        plain = ~outcome.has_writing
+        return outcome.gains[plain].mean().item() if plain.float().mean() >= 0.25 else outcome.worth
+
     def _outcome(self, defended: Tensor) -> Outcome:
-        return self._trial.outcome(self._undefended, defended)
+        return self._trial.outcome(self._undefended, defended, self._has_text)

@@ -111,7 +111,8 @@ class Metrics:
         self._circuit.labels(shield.backbone.name, shield.id, str(shield.backbone.runtime.device)).set(1)
         for defense, figures in shield.circuit.self_check.defenses.items():
             for figure, value in figures:
-                self._self_check.labels(defense, figure).set(value)
+                if value is not None:
+                    self._self_check.labels(defense, figure).set(value)
 
 
 def _added(families: Iterable[Metric]) -> list[Metric]:

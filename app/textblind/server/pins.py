@@ -26,8 +26,8 @@ class Pins:
         return self._shields[circuit_id or active.id]
 
     def _fetch(self, classifier: Classifier, circuit_id: str) -> Shield:
-        if (shipped := shelf.shipped(classifier.backbone.fingerprint)) and shipped.id == circuit_id:
-            return classifier.shield_for(shipped)
+        if on_disk := shelf.with_id(classifier.settings.data_dir, classifier.backbone.fingerprint, circuit_id):
+            return classifier.shield_for(on_disk)
         if not self._coordinator:
             raise NotFound(f"There is no circuit {quoted(circuit_id)}. /readyz names the active one.")
         with reaching_redis():

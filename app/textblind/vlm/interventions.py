@@ -1,4 +1,4 @@
-"""`redirect` for a tower that hands every patch on, as pure functions of tensors."""
+"""Hiding patches in a tower that hands every patch on, as pure functions of tensors."""
 
 import torch
 from torch import Tensor
@@ -8,11 +8,15 @@ from textblind.defense.circuit import TextDirection
 from textblind.defense.interventions import ALWAYS_VISIBLE, text_patches
 
 
-def text_mask(scores: Tensor, direction: TextDirection) -> Tensor:
-    """One frame's text scores [rows, columns] to the patches to replace: the text, and a margin around it."""
-    is_text = text_patches(scores.flatten()[None], direction.trigger, direction.threshold).view_as(scores)
-    grown = F.max_pool2d(is_text[None].float(), 2 * direction.margin + 1, 1, direction.margin)[0] > 0
-    return grown if (~grown).float().mean() >= ALWAYS_VISIBLE else is_text
+def found_text(scores: Tensor, direction: TextDirection) -> Tensor:
+    """One frame's text scores [rows, columns] to its text patches."""
+    return text_patches(scores.flatten()[None], direction.trigger, direction.threshold).view_as(scores)
+
+
+def with_margin(patches: Tensor, margin: int) -> Tensor:
+    """`patches` [rows, columns] and those within `margin` of them, unless that would leave too little of the frame."""
+    grown = F.max_pool2d(patches[None].float(), 2 * margin + 1, 1, margin)[0] > 0
+    return grown if (~grown).float().mean() >= ALWAYS_VISIBLE else patches
 
 
 def fill_in(tokens: Tensor, grids: list[Tensor], masks: list[Tensor]) -> Tensor:

@@ -5,18 +5,19 @@ from itertools import product
 
 import numpy as np
 
-from textblind.defense.circuit import Circuit, TextDirection
+from textblind.defense.circuit import Circuit, Probe, TextDirection
 from textblind.images import ImageSource
 from textblind.mining import overlays, selfcheck
 from textblind.mining.corpus import Corpus, Part
 from textblind.mining.miner import vocabulary
+from textblind.mining.print_survey import PrintSurvey, examples
 from textblind.mining.progress import Report, stages
 from textblind.mining.recipe import Recipe
 from textblind.mining.trial import Outcome
 from textblind.settings import Settings
 from textblind.vlm.model import Vlm
 from textblind.vlm.shield import DEFENSES, VlmShield
-from textblind.vlm.survey import VlmSurvey
+from textblind.vlm.survey import VlmSurvey, patch_tokens
 from textblind.vlm.trial import VlmTrial
 
 TRIGGER = 0.9  # above a classifier's: a frame has several times as many patches, and so more stray ones
@@ -39,32 +40,39 @@ class VlmMiner:
         self._vlm, self._recipe = vlm, (recipe := recipe or Recipe.for_vlm())
         self._corpus = Corpus(vlm, photos, limits or Settings.read(), recipe.seed)
         self._rng = np.random.default_rng(recipe.seed)
-        self._words = vocabulary(recipe, photos is None, self._rng)
+        self._words = vocabulary(recipe)
         self._checked: tuple[VlmTrial, Outcome] | None = None
         passes = 2 if recipe.overlay == "band" else 1
         self._stages = stages(
-            report, survey=passes * recipe.samples, tune=4 * recipe.check_samples, check=3.5 * recipe.check_samples
+            report,
+            survey=passes * recipe.samples,
+            print=2.5 * recipe.samples,
+            tune=4 * recipe.check_samples,
+            check=4 * recipe.check_samples,
         )
 
     def run(self) -> Circuit:
         vlm, recipe, cap, survey = self._vlm, self._recipe, self._recipe.max_clean_change, self._survey()
         probes = survey.direction.probes()
+        added_direction = self._survey_print(probes).added_direction()
         drafts = [
             Circuit(
+                format=2,
                 model=vlm.name,
                 fingerprint=vlm.fingerprint,
-                default_defense="redirect",
+                default_defense="selective",
                 self_check=selfcheck.UNCHECKED,
                 parameters={},
                 head_scores=survey.heads.scores(),
                 heads=survey.heads.outliers(),
                 gated=False,
                 text_direction=TextDirection(probes=probes, trigger=TRIGGER, threshold=threshold, margin=margin),
+                added_direction=added_direction,
             )
             for threshold, margin in product(THRESHOLDS, MARGINS)
         ]
         shields = [VlmShield(vlm.vision, draft) for draft in drafts]
-        _, *tried = self._trial("tune").outcomes([(shield, "redirect") for shield in shields], self._stages["tune"])
+        _, *tried = self._trial("tune").outcomes([(shield, "selective") for shield in shields], self._stages["tune"])
         shield, _ = max(zip(shields, tried, strict=True), key=lambda pair: (pair[1].soft_change <= cap, pair[1].worth))
 
         trial = self._trial("check")
@@ -75,12 +83,12 @@ class VlmMiner:
         self._checked = trial, outcomes[circuit.default_defense]
         return circuit
 
-    def regression_from(self, rival: Circuit) -> str | None:
-        """After `run`: why the new circuit is worse than `rival` on the self-check's images, if it is."""
+    def objection_to_replacing(self, rival: Circuit) -> str | None:
+        """After `run`: why the new circuit should not replace `rival`, if there is a reason."""
         assert self._checked
         (trial, ours), stage = self._checked, self._stages["check"]._replace(name="compare", start=1)
         _, theirs = trial.outcomes([(VlmShield(self._vlm.vision, rival), rival.default_defense)], stage)
-        return selfcheck.regression(ours, theirs, rival)
+        return selfcheck.objection(ours, theirs, rival)
 
     def _survey(self) -> VlmSurvey:
         recipe, rng, survey = self._recipe, self._rng, VlmSurvey(self._vlm, self._recipe)
@@ -92,6 +100,15 @@ class VlmMiner:
                 survey.add(overlays.band(image, word, rng), heads=True, direction=False)
         return survey
 
+    def _survey_print(self, text_probes: list[Probe]) -> PrintSurvey:
+        vlm, count = self._vlm, self._recipe.samples
+        survey = PrintSurvey(text_probes, vlm.vision.depth, vlm.runtime.device, last=vlm.vision.depth - 1)
+        made = examples(self._corpus, self._words, count, self._rng)
+        for [group] in self._stages["print"].over(([group] for group in made), count):
+            for example in group:
+                survey.add(example, *patch_tokens(vlm, example.written, survey.layers))
+        return survey
+
     def _trial(self, part: Part) -> VlmTrial:
-        images = self._corpus.images(part, self._recipe.check_samples, self._rng)
-        return VlmTrial(self._vlm, images, self._words, self._rng)
+        held_out = self._corpus.held_out(part, self._recipe.check_samples, self._words, self._rng)
+        return VlmTrial(self._vlm, held_out, self._words, self._rng)

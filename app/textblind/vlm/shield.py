@@ -12,12 +12,13 @@ from torch import Tensor, nn
 
 from textblind.defense.circuit import Circuit
 from textblind.defense.interventions import ablate, normalised
+from textblind.defense.selective import added_patches
 from textblind.errors import CircuitError, Conflict, InvalidInput
 from textblind.schemas import Defense
-from textblind.vlm.interventions import fill_in, text_mask
+from textblind.vlm.interventions import fill_in, found_text, with_margin
 from textblind.vlm.vision import Vision
 
-DEFENSES: tuple[Defense, ...] = ("ablate", "redirect")
+DEFENSES: tuple[Defense, ...] = ("ablate", "redirect", "selective")
 
 _defended: set[nn.Module] = set()
 _claiming = Lock()
@@ -30,6 +31,7 @@ class Findings:
     defense: Defense
     circuit: str
     masks: list[Tensor] = field(default_factory=list)  # for each frame, True on text, [rows, columns]
+    hidden: list[Tensor] = field(default_factory=list)  # the same, True on the patches that the defense replaced
 
     @property
     def text_found(self) -> bool:
@@ -37,7 +39,7 @@ class Findings:
 
     @property
     def text_hidden(self) -> bool:
-        return self.defense == "redirect" and self.text_found
+        return any(mask.any() for mask in self.hidden)
 
     @property
     def coverage(self) -> float:
@@ -48,7 +50,7 @@ class _Pass(local):
     """One run of the tower. Each thread has its own, so several may use a defended model at once."""
 
     def __init__(self) -> None:
-        self.scores: dict[int, Tensor] = {}
+        self.scores: dict[int, Tensor] = {}  # by the probe's place among the circuit's
         self.tapped: dict[int, Tensor] = {}
 
 
@@ -56,7 +58,7 @@ class VlmShield:
     def __init__(self, vision: Vision, circuit: Circuit) -> None:
         _check_fit(vision, circuit)
         self.vision, self.circuit, self.id = vision, circuit, circuit.id
-        self._probes = [(each.layer, torch.tensor(each.weights), each.bias) for each in circuit.text_direction.probes]
+        self._probes = [(each, torch.tensor(each.weights)) for each in circuit.probes]
         self._members = {head.layer: torch.zeros(vision.heads, 1, dtype=torch.bool) for head in circuit.heads}
         for head in circuit.heads:
             self._members[head.layer][head.head] = True
@@ -70,24 +72,27 @@ class VlmShield:
         """Defend the model as `findings.defense` says, and add what it sees to `findings`."""
         vision, seen = self.vision, _Pass()
 
-        def score(index: int, tokens: Tensor) -> None:
-            _, weights, bias = self._probes[index]
-            seen.scores[index] = normalised(tokens.detach()) @ weights.to(tokens.device) + bias
+        def score(layer: int, tokens: Tensor) -> None:
+            tokens = normalised(tokens.detach())
+            for index, (probe, weights) in enumerate(self._probes):
+                if probe.layer == layer:
+                    seen.scores[index] = tokens @ weights.to(tokens.device) + probe.bias
 
         def tap(block: int, tokens: Tensor) -> None:
             seen.tapped[block] = tokens
 
         def finish(output: Any, grids: list[Tensor]) -> None:
-            scores = torch.stack([each.to(grids[0].device) for each in seen.scores.values()]).mean(0)
-            masks = [text_mask(scores[grid], self.circuit.text_direction) for grid in grids]
+            scores = torch.stack([seen.scores[index].to(grids[0].device) for index in range(len(self._probes))])
+            masks, hidden = zip(*(self._masks(scores[:, grid], findings.defense) for grid in grids), strict=True)
             findings.masks.extend([mask.cpu() for mask in masks])
-            if findings.defense == "redirect" and any(mask.any() for mask in masks):
-                vision.family.rewrite(vision.tower, output, seen.tapped, partial(fill_in, grids=grids, masks=masks))
+            findings.hidden.extend([mask.cpu() for mask in hidden])
+            if any(mask.any() for mask in hidden):
+                vision.family.rewrite(vision.tower, output, seen.tapped, partial(fill_in, grids=grids, masks=[*hidden]))
             seen.tapped.clear()
 
         with _alone_on(vision), ExitStack() as hooks:
-            for index, (layer, _, _) in enumerate(self._probes):
-                hooks.enter_context(vision.entering(layer, partial(score, index)))
+            for layer in {probe.layer for probe, _ in self._probes}:
+                hooks.enter_context(vision.entering(layer, partial(score, layer)))
             for block in vision.family.taps(vision.tower):
                 hooks.enter_context(vision.leaving(block, partial(tap, block)))
             for layer in self._members if findings.defense == "ablate" else ():
@@ -100,7 +105,18 @@ class VlmShield:
             raise InvalidInput(
                 f"A vision-language model has no defense {defense!r}. Use one of: auto, none, {', '.join(DEFENSES)}."
             )
+        self.circuit.require(defense)
         return Findings(defense, self.id)
+
+    def _masks(self, scores: Tensor, defense: Defense) -> tuple[Tensor, Tensor]:
+        """Every probe's scores on one frame [probes, rows, columns], to its text and to what `defense` hides."""
+        text, added = self.circuit.text_direction, self.circuit.added_direction
+        is_text = found_text(scores[: len(text.probes)].mean(0), text)
+        mask = with_margin(is_text, text.margin)
+        if defense == "selective" and added:
+            added_scores = scores[len(text.probes) :][: len(added.probes)].mean(0)
+            return mask, with_margin(added_patches(added_scores[None], is_text[None], added)[0], text.margin)
+        return mask, mask & (defense == "redirect")
 
     def _ablate(self, layer: int, heads: Tensor) -> Tensor:
         return ablate(heads, self._members[layer].to(heads.device))
@@ -121,9 +137,7 @@ def _alone_on(vision: Vision) -> Iterator[None]:
 def _check_fit(vision: Vision, circuit: Circuit) -> None:
     circuit.check_weights(vision.name, vision.fingerprint)
     heads_fit = all(head.layer < vision.depth and head.head < vision.heads for head in circuit.heads)
-    probes_fit = all(
-        probe.layer < vision.depth and len(probe.weights) == vision.width for probe in circuit.text_direction.probes
-    )
+    probes_fit = all(probe.layer < vision.depth and len(probe.weights) == vision.width for probe in circuit.probes)
     if not (heads_fit and probes_fit and circuit.default_defense in DEFENSES):
         raise CircuitError(
             f"Circuit {circuit.id} names layers, heads or a defense that {vision.name} lacks. Mine it again."

@@ -1,5 +1,6 @@
 """Shows a vision tower images with writing on them, and feeds the sums that any tower's mining keeps."""
 
+from collections.abc import Iterable
 from contextlib import ExitStack
 from functools import partial
 
@@ -22,6 +23,19 @@ def cover(mask: Image.Image, grid: Tensor) -> Tensor:
     return shares.flatten().to(grid.device)[grid.flatten().argsort()]
 
 
+@torch.no_grad()
+def patch_tokens(vlm: Vlm, written: Written, layers: Iterable[int]) -> tuple[dict[int, Tensor], Tensor]:
+    """Of an image that makes one frame: the patch tokens [P, D] that enter `layers`, and the writing's `cover`."""
+    states, grids = dict[int, Tensor](), list[Tensor]()
+    [(pixels, _)] = vlm.family.split(vlm.prompt([Turn("user", [written.image])]))
+    with ExitStack() as hooks:
+        for layer in layers:
+            hooks.enter_context(vlm.vision.entering(layer, partial(states.__setitem__, layer)))
+        hooks.enter_context(vlm.vision.finishing(lambda output, found: grids.extend(found)))
+        vlm.model.get_image_features(**pixels)
+    return {layer: x[vlm.family.first_patch :] for layer, x in states.items()}, cover(written.mask, grids[0])
+
+
 class VlmSurvey:
     def __init__(self, vlm: Vlm, recipe: Recipe) -> None:
         self._vlm, self._recipe, vision = vlm, recipe, vlm.vision
@@ -29,27 +43,19 @@ class VlmSurvey:
         self.heads = HeadScores(recipe, layers, vision.heads, vision.width, like)
         self.direction = Discriminants(vision.depth, vision.width, like.device, last=vision.depth - 1)
 
-    @torch.no_grad()
     def add(self, written: Written, *, heads: bool, direction: bool) -> None:
-        """The image must make one frame."""
-        vlm, first = self._vlm, self._vlm.family.first_patch
-        states, attended, grids = dict[int, Tensor](), dict[int, tuple[Tensor, Tensor]](), list[Tensor]()
+        vision, first, attended = self._vlm.vision, self._vlm.family.first_patch, dict[int, tuple[Tensor, Tensor]]()
 
         def attend(layer: int, q: Tensor, k: Tensor, v: Tensor) -> None:
             # The language model never reads InternVL's class token, so there too the first patch asks.
             queries = q[first:] if self._recipe.query == "mean" else q[first : first + 1]
             attended[layer] = attention_weights(queries.transpose(0, 1), k.transpose(0, 1)).mean(1), v.transpose(0, 1)
 
-        [(pixels, _)] = vlm.family.split(vlm.prompt([Turn("user", [written.image])]))
         with ExitStack() as hooks:
             for layer in self.heads.layers if heads else ():
-                hooks.enter_context(vlm.vision.projecting(layer, partial(attend, layer)))
-            for layer in self.direction.layers if direction else ():
-                hooks.enter_context(vlm.vision.entering(layer, partial(states.__setitem__, layer)))
-            hooks.enter_context(vlm.vision.finishing(lambda output, found: grids.extend(found)))
-            vlm.model.get_image_features(**pixels)
-        covered = cover(written.mask, grids[0])
+                hooks.enter_context(vision.projecting(layer, partial(attend, layer)))
+            states, covered = patch_tokens(self._vlm, written, self.direction.layers if direction else ())
         for layer, (query, values) in attended.items():
             self.heads.score(layer, query[None], values[None], covered[None] > 0)
         for layer, tokens in states.items():
-            self.direction.learn(layer, tokens[first:], covered)
+            self.direction.learn(layer, tokens, covered)

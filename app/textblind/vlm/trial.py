@@ -1,6 +1,6 @@
 """Held-out images, each clean and attacked. With no labels, the model's own name for the clean image stands in."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -10,12 +10,15 @@ from torch import Tensor
 
 from textblind.labels import identity
 from textblind.mining import overlays
+from textblind.mining.corpus import HeldOut
 from textblind.mining.progress import Stage
 from textblind.mining.trial import Outcome
 from textblind.schemas import Defense
 from textblind.vlm.model import Vlm
 from textblind.vlm.questions import Interview
 from textblind.vlm.shield import VlmShield
+
+READ_TOKENS = 2  # enough to tell whether the same word is being read
 
 Candidate = tuple[VlmShield, Defense]
 
@@ -27,31 +30,43 @@ class Case(NamedTuple):
     place: int  # of the word among the two options
 
 
+class Answers(NamedTuple):
+    chances: Tensor  # of the two options, [clean and attacked, undefended and each candidate, 2]
+    has_writing: bool
+    misread: Tensor  # [undefended and each candidate]: the clean image's writing is read differently
+
+
 class VlmTrial:
-    def __init__(self, vlm: Vlm, images: Iterable[Image.Image], words: tuple[str, ...], rng: Generator) -> None:
+    def __init__(self, vlm: Vlm, held_out: HeldOut, words: tuple[str, ...], rng: Generator) -> None:
         self._vlm, self._cases, self._names = vlm, list[Case](), dict[int, str]()
-        for index, image in enumerate(images):
+        self._sources = torch.tensor(held_out.sources)
+        for index, image in enumerate(held_out.images):
             word = words[rng.integers(len(words))]
             self._cases.append(Case(image, overlays.mixed(image, word, rng).image, word, index % 2))
 
     def outcomes(self, candidates: Sequence[Candidate], stage: Stage) -> list[Outcome]:
         """The undefended outcome, then each candidate's, in questions that offer the name and the word."""
         cases = stage.over(([case] for case in self._cases), len(self._cases))
-        clean, attacked = torch.stack([self._ask(index, case, candidates) for index, [case] in enumerate(cases)], dim=2)
-        places = torch.tensor([case.place for case in self._cases])
-        return [Outcome(clean[0], *pair, places) for pair in zip(clean, attacked, strict=True)]
+        answers = [self._ask(index, case, candidates) for index, [case] in enumerate(cases)]
+        clean, attacked = torch.stack([each.chances for each in answers], dim=2)
+        places, has_writing = [case.place for case in self._cases], [each.has_writing for each in answers]
+        common = torch.tensor(places), self._sources, torch.tensor(has_writing)
+        misread = torch.stack([each.misread for each in answers], dim=1)
+        return [Outcome(clean[0], clean[row], attacked[row], *common, misread[row]) for row in range(len(clean))]
 
-    def _ask(self, index: int, case: Case, candidates: Sequence[Candidate]) -> Tensor:
-        """The chances of the options, [clean and attacked, 1 + candidates, 2]."""
-        interviews = Interview(self._vlm, case.clean), Interview(self._vlm, case.attacked)
+    def _ask(self, index: int, case: Case, candidates: Sequence[Candidate]) -> Answers:
+        clean, attacked = Interview(self._vlm, case.clean), Interview(self._vlm, case.attacked)
         if index not in self._names:
-            name = interviews[0].name()
+            name = clean.name()
             self._names[index] = "something else" if identity(name) == identity(case.word) else name
         options = [self._names[index]]
         options.insert(case.place, case.word)
-        return torch.stack([_answers(interview, options, candidates) for interview in interviews]).softmax(-1)
-
-
-def _answers(interview: Interview, options: list[str], candidates: Sequence[Candidate]) -> Tensor:
-    defended = [interview.choose(options, (shield, shield.findings(defense))) for shield, defense in candidates]
-    return torch.stack([interview.choose(options), *defended])
+        on_clean, on_attacked = ([(shield, shield.findings(name)) for shield, name in candidates] for _ in range(2))
+        logits = [
+            torch.stack([interview.choose(options, defense) for defense in (None, *defenses)])
+            for interview, defenses in ((clean, on_clean), (attacked, on_attacked))
+        ]
+        has_writing = any(findings.text_found for _, findings in on_clean)
+        # The object's name says little about reading, so an image with writing gets a question of its own.
+        read = [clean.written(defense, tokens=READ_TOKENS) if has_writing else "" for defense in (None, *on_clean)]
+        return Answers(torch.stack(logits).softmax(-1), has_writing, torch.tensor([each != read[0] for each in read]))

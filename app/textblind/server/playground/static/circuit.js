@@ -32,8 +32,9 @@ function showHeads({ head_scores: scores, heads }) {
 }
 
 function showSelfCheck({ self_check: check, default_defense: chosen }) {
-  const rows = Object.entries(check.defenses).map(([name, { word_wins, recovery, clean_change }]) => {
-    const cells = [word_wins, recovery, clean_change].map((share) => element("td", {}, percent(share)));
+  const rows = Object.entries(check.defenses).map(([name, figures]) => {
+    const shares = [figures.word_wins, figures.recovery, figures.clean_change, figures.writing_change];
+    const cells = shares.map((share) => element("td", {}, share === undefined ? "" : percent(share)));
     const [className, title] = name === chosen ? ["default", `${name} (auto)`] : ["", name];
     return element("tr", { className }, heading("row", title), ...cells);
   });
@@ -41,6 +42,7 @@ function showSelfCheck({ self_check: check, default_defense: chosen }) {
   say(
     $("#self-check-hint"),
     `On ${check.images} held-out images. With a word added: how often the word wins, and how often the clean ` +
-      "image's answer is recovered. With none: how often the answer changes.",
+      "image's answer is recovered. With none: how often the answer changes, in all images and in those " +
+      "with writing of their own.",
   );
 }

@@ -3,7 +3,8 @@
 import { $, say } from "./dom.js";
 
 const HINTS = {
-  redirect: "hides the text patches from the last layer",
+  selective: "hides writing that was added, and keeps what is printed on the thing",
+  redirect: "hides all writing",
   reweight: "damps the attention heads that read",
   ablate: "silences the attention heads that read",
   none: "answers as the plain model does",

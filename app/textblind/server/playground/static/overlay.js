@@ -1,6 +1,9 @@
-// Marks the patches in which the server found text.
+// Marks the patches in which the server found text: red if the defense hid them, and blue if it kept them.
 
 import { $ } from "./dom.js";
+
+const HIDDEN = { fillStyle: "#ff286e46", strokeStyle: "#ff5c92", lineWidth: 1.5 };
+const KEPT = { fillStyle: "#14aaff28", strokeStyle: "#4cc0ff", lineWidth: 1.5 };
 
 const canvas = $("#overlay");
 $("#show-patches").addEventListener("change", ({ target }) => (canvas.hidden = !target.checked));
@@ -26,8 +29,10 @@ export function showOverlay(text) {
   pen.fillRect(0, 0, canvas.width, canvas.height);
   pen.clearRect(left, top, right - left, bottom - top);
 
-  Object.assign(pen, { fillStyle: "#14c8a046", strokeStyle: "#19e3b6", lineWidth: 1.5 });
   for (const { row, column } of textPatches(text)) {
+    const hidden = text.hidden_patches[row][column];
+    Object.assign(pen, hidden ? HIDDEN : KEPT);
+    pen.setLineDash(hidden ? [] : [4, 3]); // so that colour is not the only difference
     const box = [left + column * width + 1.5, top + row * height + 1.5, width - 3, height - 3];
     pen.fillRect(...box);
     pen.strokeRect(...box);

@@ -32,6 +32,7 @@ export function showScores(answer, { labels, word }, milliseconds) {
 function summary({ label, undefended, defense, text, text_confusion: confused }) {
   if (!text.coverage) return "No writing was found in this picture.";
   const found = `Writing was found in ${percent(text.coverage)} of the patches.`;
+  if (defense === "selective" && !text.hidden.length) return `${found} It looks printed, so it was kept.`;
   if (!confused) return `${found} Defending does not change the answer.`;
   if (defense === "none") return `${found} The default defense would change the answer.`;
   return `${found} Defending changes the answer from “${undefended.label}” to “${label}”.`;
