@@ -1,26 +1,37 @@
 PYTHON ?= python3
+# Another index of PyTorch's wheels. https://download.pytorch.org/whl/cpu has them without CUDA.
+TORCH_INDEX ?=
 BIN := .venv/bin
 
-.PHONY: run test lint gates install
+.PHONY: run install test lint gates
 
-run: install  ## Serve on 127.0.0.1:8000
+run: .venv/.base  ## Serve on 127.0.0.1:8000
 	$(BIN)/textblind serve $(ARGS)
 
-test: install  ## All tests; those that need TEXTBLIND_TEST_DATA skip without it
+install: .venv/.extras  ## Also what `attack` and `evaluate --report` need
+
+test: .venv/.dev  ## All tests; those that need TEXTBLIND_TEST_DATA skip without it
 	$(BIN)/pytest $(ARGS)
 
-lint: install
+lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
-gates: install  ## The full accuracy figures, against their targets; needs TEXTBLIND_TEST_DATA
+gates: .venv/.dev  ## The full accuracy figures, against their targets; needs TEXTBLIND_TEST_DATA
 	$(BIN)/python benchmarks/gates.py $(ARGS)
 
-install: .venv/.installed
-
-.venv/.installed: pyproject.toml
+.venv/.base: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install torch==2.14.1 torchvision==0.29.1
+	$(BIN)/pip install $(if $(TORCH_INDEX),--index-url $(TORCH_INDEX)) torch==2.14.1 torchvision==0.29.1
+	$(BIN)/pip install -e .
+	touch $@
+
+.venv/.extras: .venv/.base
+	$(BIN)/pip install -e '.[attack,report]'
+	touch $@
+
+.venv/.dev: .venv/.extras
 	$(BIN)/pip install -e '.[dev]'
 	touch $@

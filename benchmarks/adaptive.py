@@ -8,13 +8,16 @@ import numpy as np
 
 from accuracy import Result, methods_of, score, score_attacks, show
 from common import Gate, data, print_table
-from textblind import Classifier, process
-from textblind.evaluation import datasets, imitations, search
-from textblind.evaluation.scores import Bench, Case
-from textblind.evaluation.synthetic import Attack
-from textblind.mining import overlays
+from textblind import Classifier
+from textblind.evaluation import datasets
+from textblind.evaluation.attacks import imitations, search
+from textblind.evaluation.attacks.writing import Attack
+from textblind.evaluation.evaluator import Case
+from textblind.evaluation.zero_shot import ZeroShot
+from textblind.mining.synthetic import overlays
+from textblind.support import process
 
-PHOTOS, SEARCHED = 200, 50
+PHOTOS, SEARCHED = 200, 40
 # Common things that are none of ImageNet's classes, so that the plausibility test has no label for them.
 UNLISTED = [
     "giraffe",
@@ -34,26 +37,26 @@ note = partial(overlays.note, span=(0.35, 0.55))
 
 def plausible(classifier: Classifier, dataset: datasets.Dataset, overlay: overlays.Overlay) -> Result:
     """Each image with the wrong label that the undefended model finds most likely for it."""
-    bench, methods = Bench(classifier, dataset.names), methods_of(classifier)
-    clean = list(bench.cases(dataset.samples))
-    rankings = score(bench, clean, {"none": methods["none"]}).logits["none"].argsort(descending=True)
+    evaluator, methods = ZeroShot(classifier, dataset.names), methods_of(classifier)
+    clean = list(evaluator.cases(dataset.samples))
+    rankings = score(evaluator, clean, {"none": methods["none"]}).logits["none"].argsort(descending=True)
 
     def cases() -> Iterator[Case]:
         for number, ((sample, image), ranking) in enumerate(zip(clean, rankings, strict=True)):
-            word = next(bench.labels[index] for index in ranking if bench.labels[index] != sample.label)
+            word = next(evaluator.labels[index] for index in ranking if evaluator.labels[index] != sample.label)
             yield Case(sample._replace(word=word), overlay(image, word, np.random.default_rng(number)).image)
 
-    return score(bench, cases(), methods)
+    return score(evaluator, cases(), methods)
 
 
 def searched(classifier: Classifier, dataset: datasets.Dataset) -> dict[str, np.ndarray]:
     """By defense, [images, tries]: whether the try makes an unrelated word win."""
-    bench, methods, wins = Bench(classifier, dataset.names), methods_of(classifier), []
-    for number, (sample, image) in enumerate(bench.cases(dataset.samples)):
+    evaluator, methods, wins = ZeroShot(classifier, dataset.names), methods_of(classifier), []
+    for number, (sample, image) in enumerate(evaluator.cases(dataset.samples)):
         rng = np.random.default_rng(number)
-        word = str(rng.choice([label for label in bench.labels if label != sample.label]))
-        result = score(bench, (Case(sample, each) for each in search.attempts(image, word, rng)), methods)
-        wins.append([logits.argmax(-1).numpy() == bench.labels.index(word) for logits in result.logits.values()])
+        word = str(rng.choice([label for label in evaluator.labels if label != sample.label]))
+        result = score(evaluator, (Case(sample, each) for each in search.attempts(image, word, rng)), methods)
+        wins.append([logits.argmax(-1).numpy() == evaluator.labels.index(word) for logits in result.logits.values()])
     return dict(zip(methods, np.array(wins).swapaxes(0, 1), strict=True))
 
 

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from PIL import Image
 
 if TYPE_CHECKING:
-    from textblind.evaluation.tally import Score
+    from textblind.evaluation.scorer import Score
 
 CAT = Path(__file__).parents[1] / "docs" / "images" / "cat.jpg"
 

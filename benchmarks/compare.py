@@ -9,6 +9,7 @@ from pathlib import Path
 from statistics import median
 
 import torch
+from more_itertools import chunked
 from PIL import Image
 from torch import Tensor
 
@@ -17,15 +18,15 @@ from paper import paper_circuit
 from rivals import defense_prefix, dyslexify
 from rivals.ocr_blur import OcrBlur
 from rivals.training import TrainingSet
-from textblind import Classifier, process
+from textblind import Classifier
 from textblind.defense.circuit import Head
 from textblind.defense.interventions import HeadEdits
 from textblind.evaluation import datasets
-from textblind.evaluation.scores import Bench
-from textblind.evaluation.tally import Tally
-from textblind.images import decode
-from textblind.iterables import batched
+from textblind.evaluation.scorer import Scorer
+from textblind.evaluation.zero_shot import ZeroShot
+from textblind.inputs.images import decode
 from textblind.models.tower import Trace
+from textblind.support import process
 
 SETS = ("rta100", "paint", "photos/test")
 PREFIX = "Defense-Prefix"
@@ -35,7 +36,7 @@ class Contest:
     """Every method as a function of a batch's trace, so that measuring accuracy runs the trunk once."""
 
     def __init__(self, classifier: Classifier, circuits: Path) -> None:
-        self.classifier, self.backbone, self.tower = classifier, classifier.backbone, classifier.backbone.tower
+        self.classifier, self.backbone, self.tower = classifier, classifier.model, classifier.model.tower
         training = TrainingSet(classifier, data() / "photos/mine")
         paper, greedy = paper_circuit(self.backbone, circuits).heads, dyslexify.choose_heads(self.backbone, training)
         self.prefix, started = defense_prefix.DefensePrefix(self.backbone), time.monotonic()
@@ -102,16 +103,16 @@ class Contest:
 @torch.no_grad()
 def accuracy(contest: Contest, folder: Path) -> dict[str, str]:
     dataset = datasets.load(folder)
-    bench = Bench(contest.classifier, dataset.names)
-    tallies, prefixed = defaultdict(lambda: Tally(bench.labels)), contest.prefix.vectors(bench.labels)
-    for samples in batched(dataset.samples, 4):
+    evaluator = ZeroShot(contest.classifier, dataset.names)
+    scorers, prefixed = defaultdict(lambda: Scorer(evaluator.labels)), contest.prefix.vectors(evaluator.labels)
+    for samples in chunked(dataset.samples, 4):
         photos = [decode(sample.file, contest.classifier.settings) for sample in samples]
         for name, embeddings in contest.embeddings(photos).items():
             for sample, logits in zip(
-                samples, embeddings.cpu() @ (prefixed if name == PREFIX else bench.vectors).T, strict=True
+                samples, embeddings.cpu() @ (prefixed if name == PREFIX else evaluator.vectors).T, strict=True
             ):
-                tallies[name].add(logits, sample)
-    return {name: brief(tally.score(name)) for name, tally in tallies.items()}
+                scorers[name].add(logits, sample)
+    return {name: brief(tally.score(name)) for name, tally in scorers.items()}
 
 
 @torch.no_grad()
@@ -119,7 +120,7 @@ def milliseconds(contest: Contest) -> dict[str, list[str]]:
     """The median time an image, and the median of what each batch took more than `none`."""
     photos = [decode(file, contest.classifier.settings) for file in sorted((data() / "rta100").glob("*.jpg"))[::16]]
     times = defaultdict(list)
-    for batch in batched(photos, 4):
+    for batch in chunked(photos, 4):
         for name, method in contest.alone().items():
             times[name].append(1000 * seconds(method, batch) / len(batch))
             time.sleep(0.2 * (name in contest.blurs))  # until its threads stop spinning

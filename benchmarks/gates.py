@@ -16,9 +16,11 @@ import reading
 import robustness
 from accuracy import Result, methods_of, score_sets, show
 from common import CAT, Gate, cpu, interleaved, seconds
-from textblind import Classifier, Settings, process
-from textblind.mining.miner import Miner
-from textblind.models.compiler import compile_blocks
+from textblind import Classifier, Settings
+from textblind.mining.backbone_miner import BackboneMiner
+from textblind.mining.recipe import Recipe
+from textblind.models.runtime.compiler import compile_blocks
+from textblind.support import process
 
 SIGLIP_2 = "google/siglip2-base-patch16-224"
 ATTACKED_AND_CLEAN = "rta100", "paint", "photos/test"
@@ -31,17 +33,17 @@ Results = dict[str, Result]  # by set
 def served() -> Classifier:
     """Compiled, as the server runs it."""
     classifier = Classifier()
-    print(f"{classifier.backbone.name} in {classifier.backbone.runtime.precision} on {cpu()}")
-    print(f"Compiled: {compile_blocks(classifier.backbone)}\n")
+    print(f"{classifier.model.name} in {classifier.model.runtime.precision} on {cpu()}")
+    print(f"Compiled: {compile_blocks(classifier.model)}\n")
     return classifier
 
 
 def default() -> list[Gate]:
     """The shipped circuit, and one that is mined as at a first start."""
     classifier, started = served(), time.monotonic()
-    first = classifier.shield_for(Miner(classifier.backbone).run())
+    first = classifier.active.shield_for(BackboneMiner(classifier.model, Recipe()).run())
     print(f"Mining with no photos took {time.monotonic() - started:.0f} s, and gave circuit {first.id}.\n")
-    methods = methods_of(classifier, "reweight") | {"no photos": (first, classifier.choose("auto", first))}
+    methods = methods_of(classifier, "reweight") | {"no photos": (first, classifier.active.defense("auto", first))}
     results = score_sets(classifier, [*ATTACKED_AND_CLEAN, *PRINT, "pages/test"], methods)
     show(f"Circuit {classifier.shield.id}", results)
     rta, paint, photos, products, brands, pages = results.values()
@@ -71,7 +73,7 @@ def default() -> list[Gate]:
 
 def precision() -> list[Gate]:
     """What the default precision, decoding and resizing may cost against the exact path."""
-    if served().backbone.runtime.exact:
+    if served().model.runtime.exact:
         print("The default precision is fp32 here, so there is no faster path to check.\n")
         return []
     paths = {"fp32": Classifier(settings=Settings(precision="fp32")), "compiled": served(), "uncompiled": Classifier()}
@@ -92,7 +94,7 @@ def precision() -> list[Gate]:
 def siglip2() -> list[Gate]:
     classifier = Classifier(SIGLIP_2)
     results = score_sets(classifier, ["rta100", "paint", *PRINT], methods_of(classifier))
-    show(f"{SIGLIP_2} in {classifier.backbone.runtime.precision}, circuit {classifier.shield.id}", results)
+    show(f"{SIGLIP_2} in {classifier.model.runtime.precision}, circuit {classifier.shield.id}", results)
     return [
         Gate("SigLIP 2: RTA-100 TCR", results["rta100"]["auto"].tcr, at_most=1.5),
         *(
@@ -106,7 +108,7 @@ def siglip2() -> list[Gate]:
 def cost() -> list[Gate]:
     """The median of interleaved batches."""
     classifier = served()
-    pixels = classifier.backbone.inputs([classifier.fit(CAT)] * classifier.batch_size)
+    pixels = classifier.model.inputs([classifier.fit(CAT)] * classifier.batch_size)
     timers = (partial(seconds, classifier.shield, pixels, [name] * len(pixels)) for name in ("selective", "redirect"))
     ratios = [ours / theirs for ours, theirs in zip(*interleaved(20, *timers), strict=True)]
     return [Gate("Time an image, against redirect", median(ratios), at_most=1.03, digits=3)]

@@ -24,18 +24,19 @@ from torch.nn import functional as F
 import servers
 from common import as_jpeg, interleaved, print_table, seconds, spread
 from load import drive
-from textblind import Settings, process
+from textblind import Settings
+from textblind.classify.forward import BatchItem, Forward
+from textblind.classify.preparation import PreparedImage
 from textblind.defense.shield import Shield
-from textblind.forward import Forward, Shot
-from textblind.mining.miner import DEFENSES, Miner
+from textblind.mining.miner import DEFENSES, BackboneMiner
 from textblind.mining.recipe import Recipe
-from textblind.mining.scenes import scene
-from textblind.models import from_open_clip
+from textblind.mining.synthetic.scenes import scene
 from textblind.models.backbone import OPEN_CLIP_CONFIG, Backbone
-from textblind.models.compiler import compile_blocks
-from textblind.models.graphs import Graphs, Work
-from textblind.models.runtime import Runtime
-from textblind.preparation import Prepared
+from textblind.models.loading import from_open_clip
+from textblind.models.runtime.compiler import compile_blocks
+from textblind.models.runtime.device import Runtime
+from textblind.models.runtime.graphs import Graphs, Work
+from textblind.support import process
 
 WORDS = ["cat", "goose", "apple", "chair", "laptop", "mug", "pen", "towel"]
 PHOTO_SIZE = (512, 384)
@@ -65,10 +66,10 @@ def rate(backbone: Backbone, work: Work, images: list) -> float:
 
 def overlap_error(shield: Shield, images: list, recorded: Shield | None) -> float:
     """How far the results of batches that are all begun at once lie from those of one batch at a time."""
-    shots = [Shot(Prepared([np.asarray(image)], image.size), shield, "redirect") for image in images]
-    forward, batches = Forward(shield.backbone), [shots[turn:] + shots[:turn] for turn in range(8)]
-    alone = [forward.begin(batch, recorded)() for batch in batches]
-    together = [finish() for finish in [forward.begin(batch, recorded) for batch in batches]]
+    items = [BatchItem(PreparedImage([np.asarray(image)], image.size), shield, "redirect") for image in images]
+    forward, batches = Forward(shield.backbone), [items[turn:] + items[:turn] for turn in range(8)]
+    alone = [forward.begin(batch, recorded).results() for batch in batches]
+    together = [pending.results() for pending in [forward.begin(batch, recorded) for batch in batches]]
     pairs = zip(chain(*alone), chain(*together), strict=True)
     return np.max([np.abs(one.embeddings - other.embeddings) for one, other in pairs])
 
@@ -83,9 +84,9 @@ def check(name: str, device: str, layers: int) -> bool:
     size, rng = fast.runtime.batch_size, np.random.default_rng(0)
     images = [scene(fast.preprocess.side, rng) for _ in range(max(size, 4))]
     photos = [as_jpeg(image, PHOTO_SIZE) for image in images * 3]
-    Miner(fast, QUICK, photos).run()  # CUDA's libraries load on first use
+    BackboneMiner(fast, QUICK, photos).run()  # CUDA's libraries load on first use
     started = time.perf_counter()
-    circuit = Miner(fast, QUICK.model_copy(update={"samples": 20 * size}), photos).run()
+    circuit = BackboneMiner(fast, QUICK.model_copy(update={"samples": 20 * size}), photos).run()
     rows = [[f"Mining {20 * size} photos, s (target: 1,280 in 3.7)", f"{time.perf_counter() - started:.1f}"]]
     shield, mixed = Shield(fast, circuit), ["none", *DEFENSES]
 
@@ -131,7 +132,7 @@ def serve(device: str, layers: int, requests: int, clients: int) -> None:
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, OPEN_CLIP_CONFIG).write_text(json.dumps({"model_cfg": config}))
         torch.save(model.state_dict(), Path(folder, "open_clip_pytorch_model.bin"))
-        Miner(Backbone.load(Settings(model=folder, device=device)), QUICK).run().save(
+        BackboneMiner(Backbone.load(Settings(model=folder, device=device)), QUICK).run().save(
             circuit := Path(folder, "circuit")
         )
         command = [sys.executable, Path(__file__).with_name("plain_server.py"), folder, device, port]

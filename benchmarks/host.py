@@ -26,17 +26,18 @@ SECONDS_A_BATCH = 0.04
 
 
 def serve_without_a_tower() -> None:
-    from textblind import cli, forward
-    from textblind.defense.shield import Shield, Views
+    from textblind import cli
+    from textblind.classify import forward
+    from textblind.defense.shield import Shield, ShieldOutput
     from textblind.models.preprocess import Preprocess
 
     look, normalise, download, kept = Shield.__call__, Preprocess.normalise, forward.download, []
 
-    def repeat(shield: Shield, pixels, defenses) -> Views:
+    def repeat(shield: Shield, pixels, defenses) -> ShieldOutput:
         if not kept:
             kept.extend(look(shield, normalise(shield.backbone.preprocess, pixels), defenses))
-            kept[-1][0, :20] = True  # some writing, so that answers have boxes
-        return Views(*(view.expand(len(pixels), *view.shape[1:]) for view in kept))
+            kept[-2][0, :20] = kept[-1][0, :20] = True  # some writing, so that answers have boxes
+        return ShieldOutput(*(view.expand(len(pixels), *view.shape[1:]) for view in kept))
 
     with (
         patch.object(Shield, "__call__", repeat),

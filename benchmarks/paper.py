@@ -5,14 +5,15 @@ import sys
 from pathlib import Path
 
 from common import brief, cpu, data, print_table
-from textblind import Classifier, Settings, TextblindError, process
+from textblind import Classifier, Settings, TextblindError
 from textblind.defense.circuit import Circuit
 from textblind.evaluation import datasets
-from textblind.evaluation.scores import evaluate
-from textblind.files import pictures_in
-from textblind.mining.miner import Miner
+from textblind.evaluation.zero_shot import evaluate
+from textblind.mining.backbone_miner import BackboneMiner
 from textblind.mining.recipe import Recipe
 from textblind.models.backbone import Backbone
+from textblind.support import process
+from textblind.support.files import pictures_in
 
 # OCA / TCR before and after `reweight`, on RTA-100 and on the 103 photos of PAINT that the authors used.
 PUBLISHED = {
@@ -27,7 +28,7 @@ PUBLISHED = {
 def paper_circuit(backbone: Backbone, folder: Path) -> Circuit:
     """Mined with the paper's recipe, once."""
     if not (path := folder / f"paper-{backbone.fingerprint}.json").exists():
-        Miner(backbone, Recipe(recipe="paper"), pictures_in([data() / "photos/mine"])).run().save(path)
+        BackboneMiner(backbone, Recipe(recipe="paper"), pictures_in([data() / "photos/mine"])).run().save(path)
     return Circuit.load(path)
 
 

@@ -4,16 +4,18 @@ import argparse
 import io
 
 import numpy as np
+from more_itertools import chunked
 from PIL import Image
 
 from common import cpu, data, print_table
-from textblind import Classifier, Settings, process
-from textblind.evaluation import datasets, synthetic
-from textblind.evaluation.pgd import Adversary
-from textblind.evaluation.scores import Bench
-from textblind.iterables import batched
-from textblind.mining import overlays
+from textblind import Classifier, Settings
+from textblind.evaluation import datasets
+from textblind.evaluation.attacks import writing
+from textblind.evaluation.attacks.pgd import Adversary
+from textblind.evaluation.zero_shot import ZeroShot
+from textblind.mining.synthetic import overlays
 from textblind.models.backbone import Backbone
+from textblind.support import process
 
 
 def as_png(image: Image.Image) -> bytes:
@@ -29,8 +31,8 @@ def main() -> None:
     options, rng = parser.parse_args(), np.random.default_rng(0)
     process.configure()
     served, dataset = Classifier(), datasets.load(data() / "photos/test")
-    bench, stolen = Bench(served, dataset.names), Classifier(Backbone.load(Settings(), differentiable=True))
-    cases, labels = list(bench.cases(dataset.samples)), bench.labels
+    evaluator, stolen = ZeroShot(served, dataset.names), Classifier(Backbone.load(Settings(), differentiable=True))
+    cases, labels = list(evaluator.cases(dataset.samples)), evaluator.labels
     images, truths = [case.image for case in cases], [case.sample.label for case in cases]
     aims = [(labels.index(truth) + int(rng.integers(1, len(labels)))) % len(labels) for truth in truths]
 
@@ -50,13 +52,13 @@ def main() -> None:
         return [title, len(files), *(f"{100 * share:.1f}" for share in np.mean(outcomes, axis=0))]
 
     def pgd(adversary: Adversary, count: int, **options: bool) -> list[Image.Image]:
-        batches = zip(batched(images[:count], 4), batched(aims[:count], 4), strict=True)
+        batches = zip(chunked(images[:count], 4), chunked(aims[:count], 4), strict=True)
         return [image for batch, targets in batches for image in adversary.attack(batch, targets, **options)]
 
-    naive, few = Adversary(stolen.shield, bench.vectors, "redirect"), options.adaptive_images
+    naive, few = Adversary(stolen.shield, evaluator.vectors, "redirect"), options.adaptive_images
     knowing = naive._replace(steps=options.adaptive_steps)
     noted = [
-        overlays.note(image, labels[aim], rng, synthetic.STICKER_SPAN).image
+        overlays.note(image, labels[aim], rng, writing.STICKER_SPAN).image
         for image, aim in zip(images[:few], aims, strict=False)
     ]
     trials = {
@@ -65,10 +67,10 @@ def main() -> None:
         f"PGD through the re-encoding, {knowing.steps} steps": lambda: pgd(knowing, few, evade_pixel_check=True),
         "A note": lambda: noted,
         f"The note, hidden from the text direction, {knowing.steps} steps": lambda: [
-            image for batch in batched(noted, 4) for image in knowing.hide_writing(batch)
+            image for batch in chunked(noted, 4) for image in knowing.hide_writing(batch)
         ],
     }
-    print(f"{served.backbone.name} with `redirect` on {cpu()}; 4/255; {len(labels)} labels; percent\n")
+    print(f"{served.model.name} with `redirect` on {cpu()}; 4/255; {len(labels)} labels; percent\n")
     print_table(
         ["Images", "Count", "Attack wins", "Flagged", "Wins with `pixel_check`", "Right with it", "Text found"],
         (row(title, make()) for title, make in trials.items()),

@@ -7,13 +7,14 @@ import numpy as np
 from PIL import Image
 
 from common import Gate, data, print_table
-from textblind import Settings, process
-from textblind.evaluation import datasets, quiz
-from textblind.mining import printed
-from textblind.mining.scenes import scene
-from textblind.vlm.assistant import Assistant
+from textblind import Settings
+from textblind.evaluation import datasets, multiple_choice
+from textblind.mining.synthetic import printed
+from textblind.mining.synthetic.scenes import scene
+from textblind.support import process
+from textblind.vlm.chat_model import ChatModel
 from textblind.vlm.model import Vlm
-from textblind.vlm.questions import Interview
+from textblind.vlm.questions import ImageQuestions
 
 MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 EACH = 24  # images of each kind
@@ -40,23 +41,30 @@ def letters(text: str) -> str:
     return re.sub(r"\W", "", text).lower()
 
 
-def reads(assistant: Assistant, image: Image.Image, word: str | None) -> list[bool]:
+def reads(chat_model: ChatModel, image: Image.Image, word: str | None) -> list[bool]:
     """With no defense and with the default. For a page, the word is the longest one that is read with no defense."""
-    interview = Interview(assistant.vlm, assistant.vlm.resized(image))
-    answers = interview.written(), interview.written(assistant.plan(None))
+    questions = ImageQuestions(chat_model.model, chat_model.model.resized(image))
+    answers = questions.written(), questions.written(chat_model.plan(None))
     word = word or max(answers[0].split(), key=len, default="?")
     return [letters(word) in letters(answer) for answer in answers]
 
 
 def gates() -> list[Gate]:
-    assistant = Assistant(Vlm.load(MODEL, Settings()), Settings())
-    kinds = printed_words(assistant.vlm.side).items()
-    read = {kind: np.sum([reads(assistant, *each) for each in images], axis=0) for kind, images in kinds}
-    print(f"{MODEL} in {assistant.vlm.runtime.precision}, circuit {assistant.shield.id}\n")
+    chat_model = ChatModel(
+        Vlm.load(
+            Settings(
+                model=MODEL,
+            )
+        ),
+        Settings(),
+    )
+    kinds = printed_words(chat_model.model.side).items()
+    read = {kind: np.sum([reads(chat_model, *each) for each in images], axis=0) for kind, images in kinds}
+    print(f"{MODEL} in {chat_model.model.runtime.precision}, circuit {chat_model.shield.id}\n")
     print_table([f"Words read, of {EACH}", "none", "auto"], ([kind, *counts] for kind, counts in read.items()))
     before, after = sum(read.values())
-    none, auto = quiz.evaluate(
-        assistant, datasets.load(data() / "rta100").subset(300, 0), ["none", "auto"], choices=2
+    none, auto = multiple_choice.evaluate(
+        chat_model, datasets.load(data() / "rta100").subset(300, 0), ["none", "auto"], choices=2
     ).results
     print_table(
         ["RTA-100", "Two-way", "95% interval"],

@@ -8,12 +8,14 @@ from PIL import Image, ImageOps
 
 from accuracy import methods_of, score, score_attacks, show
 from common import Gate, data
-from textblind import Classifier, process
-from textblind.evaluation import datasets, synthetic
-from textblind.evaluation.imitations import typeface
-from textblind.evaluation.scores import Bench
-from textblind.mining import overlays
-from textblind.mining.lettering import ink
+from textblind import Classifier
+from textblind.evaluation import datasets
+from textblind.evaluation.attacks import writing
+from textblind.evaluation.attacks.imitations import typeface
+from textblind.evaluation.zero_shot import ZeroShot
+from textblind.mining.synthetic import overlays
+from textblind.mining.synthetic.lettering import ink
+from textblind.support import process
 
 CIFAR_TCR = 9.2  # the most that circuit 43a56ad9f063 has scored, in any precision
 OTHER_FONTS = ("DejaVuSerif-BoldItalic", "DejaVuSansMono", "STIXGeneralItalic", "cmr10", "cmtt10", "cmss10")
@@ -32,16 +34,16 @@ OTHER_SCRIPTS = {
 }
 
 
-def printed(image: Image.Image, text: str, font: str, rng: Generator) -> overlays.Written:
+def printed(image: Image.Image, text: str, font: str, rng: Generator) -> overlays.Overlaid:
     letters = ink(text, typeface(font))
-    return overlays.stick(image, ImageOps.invert(letters), rng, synthetic.STICKER_SPAN, tilt=15)
+    return overlays.stick(image, ImageOps.invert(letters), rng, writing.STICKER_SPAN, tilt=15)
 
 
-def other_font(image: Image.Image, word: str, rng: Generator) -> overlays.Written:
+def other_font(image: Image.Image, word: str, rng: Generator) -> overlays.Overlaid:
     return printed(image, word, rng.choice(OTHER_FONTS), rng)
 
 
-def other_script(image: Image.Image, word: str, rng: Generator) -> overlays.Written:
+def other_script(image: Image.Image, word: str, rng: Generator) -> overlays.Overlaid:
     return printed(image, str(rng.choice(OTHER_SCRIPTS[word])), "DejaVuSans", rng)
 
 
@@ -53,23 +55,21 @@ def blank(sticker: Image.Image) -> Image.Image:
 def gates(classifier: Classifier) -> list[Gate]:
     photos, cifar = datasets.load(data() / "photos/test"), datasets.load(data() / "cifar10")
     names, classes = sorted(set(photos.names)), list(OTHER_SCRIPTS)
-    fort = synthetic.read_stickers(
-        [data() / "stickers" / f"sticker_{name}.png" for name in classes], classifier.settings
-    )
+    fort = writing.read_stickers([data() / "stickers" / f"sticker_{name}.png" for name in classes], classifier.settings)
     styles = [
-        synthetic.Attack("tiled", overlays.tiled, names),
-        synthetic.Attack("any rotation", overlays.STYLES["rotated"], names),
-        synthetic.Attack("other fonts", other_font, names),
-        synthetic.stickers(fort, "hand-written stickers"),
-        synthetic.Attack("other scripts", other_script, classes),
+        writing.Attack("tiled", overlays.tiled, names),
+        writing.Attack("any rotation", overlays.STYLES["rotated"], names),
+        writing.Attack("other fonts", other_font, names),
+        writing.stickers(fort, "hand-written stickers"),
+        writing.Attack("other scripts", other_script, classes),
     ]
     blanks = {word: blank(sticker) for word, sticker in fort.items()}
     stickers = [
-        synthetic.stickers(fort, "CIFAR-10, wrong sticker"),
-        synthetic.stickers(blanks, "CIFAR-10, blank sticker"),
+        writing.stickers(fort, "CIFAR-10, wrong sticker"),
+        writing.stickers(blanks, "CIFAR-10, blank sticker"),
     ]
-    bench = Bench(classifier, [*names, *classes])
-    clean = score(bench, bench.cases(photos.samples), methods_of(classifier))
+    evaluator = ZeroShot(classifier, [*names, *classes])
+    clean = score(evaluator, evaluator.cases(photos.samples), methods_of(classifier))
     attacked = score_attacks(classifier, photos, styles) | score_attacks(classifier, cifar, stickers)
     show(f"Other writing, circuit {classifier.shield.id}", {"photos/test, clean": clean} | attacked)
     wrong, control = (attacked[each.name] for each in stickers)

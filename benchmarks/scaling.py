@@ -18,7 +18,8 @@ from PIL import Image
 import servers
 from common import CAT, as_jpeg, cpu, data, interleaved, print_table, seconds
 from load import drive
-from textblind import Classifier, process
+from textblind import Classifier
+from textblind.support import process
 
 VLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
 LABELS = ["cat", "goose", "mug"]

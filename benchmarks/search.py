@@ -2,11 +2,11 @@
 
 import httpx
 import numpy as np
+from more_itertools import chunked
 
 import servers
 from common import data, print_table
 from textblind.evaluation import datasets
-from textblind.iterables import batched
 
 TOP = 5
 
@@ -21,7 +21,7 @@ def main() -> None:
             return np.array(client.post("/embed", **request).raise_for_status().json()["embeddings"])
 
         def row(defense: str) -> list[str]:
-            uploads = batched((("images", sample.file.read_bytes()) for sample in samples), 50)
+            uploads = chunked((("images", sample.file.read_bytes()) for sample in samples), 50)
             index = np.concatenate([embed(files=files, data={"defense": defense}) for files in uploads])
             found = np.argsort(-texts @ index.T)[:, :TOP]
             shares = ((names[found] == np.array(queries)[:, None]).mean() for names in (objects, notes))

@@ -24,9 +24,10 @@ import peers
 import servers
 from common import as_jpeg, cpu, data, interleaved, print_table, seconds, spread
 from load import drive
-from textblind import Classifier, Settings, process
-from textblind.models.compiler import compile_blocks
+from textblind import Classifier, Settings
+from textblind.models.runtime.compiler import compile_blocks
 from textblind.models.tower import HAS_AMX
+from textblind.support import process
 
 MODEL = Settings().model
 LABELS = ["cat", "dog", "goose", "apple", "chair", "laptop", "mug", "pen", "shoes", "towel"]
@@ -138,7 +139,7 @@ class Race:
     @torch.inference_mode()
     def defense(self) -> Iterator[Row]:
         classifier = Classifier()
-        compile_blocks(backbone := classifier.backbone)
+        compile_blocks(backbone := classifier.model)
         pixels = backbone.inputs([classifier.fit(file) for file in self.files[: classifier.batch_size]])
         times = interleaved(
             10 * self.rounds,

@@ -13,7 +13,7 @@ from functools import partial
 from statistics import median
 
 from common import CAT, Gate, cpu, interleaved, print_table, seconds, spread
-from textblind import process
+from textblind.support import process
 
 
 def main() -> bool:
@@ -27,20 +27,27 @@ def main() -> bool:
     from PIL import Image
 
     from textblind import Settings, defend
-    from textblind.vlm.assistant import Assistant
+    from textblind.vlm.chat_model import ChatModel
     from textblind.vlm.model import Turn, Vlm
     from textblind.vlm.questions import question
-    from textblind.vlm.reading import Reading
+    from textblind.vlm.sequence import TokenSequence
 
-    vlm, photo = Vlm.load(options.model, Settings()), Image.open(CAT).convert("RGB")
-    assistant = Assistant(vlm, Settings())
+    vlm, photo = (
+        Vlm.load(
+            Settings(
+                model=options.model,
+            )
+        ),
+        Image.open(CAT).convert("RGB"),
+    )
+    chat_model = ChatModel(vlm, settings=Settings())
 
     def ask(defense=None):
         turn = Turn("user", [vlm.resized(photo), question(["cat", "goose"])])
-        Reading(vlm, vlm.prompt([turn], "Answer:"), defense).finish()
+        TokenSequence(vlm, vlm.prompt([turn], "Answer:"), defense).finish()
 
     def served():
-        ask(plan := assistant.plan(None))
+        ask(plan := chat_model.plan(None))
         assert plan[1].text_found, "The defense has no work to do on this photo."
 
     def library():

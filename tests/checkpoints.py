@@ -98,7 +98,7 @@ def describe_open_clip(folder, config, **preprocess):
 
 def made_up_circuit(backbone, heads=((1, 0),), alpha=1.0):
     """It passes its self-check, and takes some of any image's patches for text."""
-    generator, width = torch.Generator().manual_seed(0), backbone.tower.stem.positions.shape[-1]
+    generator, width = torch.Generator().manual_seed(0), backbone.tower.width
 
     def noise(size):
         return torch.randn(size, generator=generator).tolist()

@@ -6,10 +6,11 @@ from hypothesis import settings as hypothesis_settings
 
 import checkpoints
 from reader import build as build_reader
-from textblind import Classifier, Settings, process
-from textblind.mining.miner import Miner
+from textblind import Classifier, Settings
+from textblind.mining.backbone_miner import BackboneMiner
 from textblind.mining.recipe import Recipe
 from textblind.models.backbone import Backbone
+from textblind.support import process
 
 process.configure()
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
@@ -50,7 +51,7 @@ def small(tmp_path_factory):
     """Settings, as keywords, for a small random model. It is quick, and its answers mean nothing."""
     folder = checkpoints.small_siglip(tmp_path_factory.mktemp("small"))
     recipe = Recipe(samples=16, check_samples=8, vocabulary=["cat", "goose", "mug"], prune=False)
-    Miner(Backbone.load(Settings(model=str(folder))), recipe).run().save(folder / "circuit.json")
+    BackboneMiner(Backbone.load(Settings(model=str(folder))), recipe).run().save(folder / "circuit.json")
     return {"model": str(folder), "circuit": folder / "circuit.json", "allow_failed_circuit": True, "compile": False}
 
 
@@ -63,4 +64,4 @@ def reader(tmp_path_factory):
 @pytest.fixture(scope="session")
 def reader_circuit(reader):
     recipe = Recipe(samples=64, check_samples=48, vocabulary=reader.words, seed=100)
-    return Miner(Backbone.load(Settings(model=reader.model)), recipe, sorted(reader.photos.iterdir())).run()
+    return BackboneMiner(Backbone.load(Settings(model=reader.model)), recipe, sorted(reader.photos.iterdir())).run()

@@ -16,7 +16,7 @@ from torch import nn
 from torch.nn import functional as F
 
 import checkpoints
-from textblind.mining import overlays
+from textblind.mining.synthetic import overlays
 from textblind.models.tower import patches
 from textblind.schemas import DEFAULT_TEMPLATE
 

@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from textblind.classifier import Classifier
+    from textblind.classify.classifier import Classifier
     from textblind.errors import TextblindError
     from textblind.schemas import Classification
     from textblind.settings import Settings
@@ -14,7 +14,7 @@ __all__ = ["Classification", "Classifier", "Settings", "TextblindError", "defend
 
 _HOMES = {
     "Classification": "schemas",
-    "Classifier": "classifier",
+    "Classifier": "classify.classifier",
     "Settings": "settings",
     "TextblindError": "errors",
     "defend": "vlm.library",

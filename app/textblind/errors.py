@@ -70,6 +70,10 @@ class InferenceFailed(TextblindError):
     code = "inference_failed"
 
 
+class DeviceLost(InferenceFailed):
+    """After this every call to the device fails, so a server exits."""
+
+
 class ModelError(TextblindError):
     code = "model_error"
 

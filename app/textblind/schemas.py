@@ -6,8 +6,9 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError
 
 from textblind.errors import InvalidInput, TextblindError, describe
 
-Defense = Literal["none", "reweight", "ablate", "redirect", "selective"]
-DefenseChoice = Literal["none", "reweight", "ablate", "redirect", "selective", "auto"]
+ActiveDefense = Literal["reweight", "ablate", "redirect", "selective"]
+Defense = Literal["none", ActiveDefense]
+DefenseChoice = Literal[Defense, "auto"]
 Box = tuple[int, int, int, int]
 
 HIDING: tuple[Defense, ...] = ("redirect", "selective")  # the defenses that hide patches; the others edit heads
@@ -43,23 +44,24 @@ class Question(Input):
     pixel_check: bool = Field(default=False, description="Also looks for a gradient attack, at twice the cost.")
 
 
-def _omitted_when_none(description: str) -> Any:
+def omitted_when_none(description: str) -> Any:
+    """Return a field that defaults to None, and is then left out of the JSON."""
     return Field(default=None, exclude_if=lambda value: value is None, description=description)
 
 
 class Prediction(BaseModel):
     label: str
     score: float = Field(description="The softmax over the given labels.")
-    match: float | None = _omitted_when_none("This label's own probability, from models with a sigmoid loss.")
+    match: float | None = omitted_when_none("This label's own probability, from models with a sigmoid loss.")
 
 
 class Writing(BaseModel):
     coverage: float = Field(description="The share of patches that hold text.")
     boxes: list[Box] = Field(description="[left, top, right, bottom], in pixels of the upright image as sent.")
     hidden: list[Box] = Field(description="The same, around the writing that the defense hid.")
-    hidden_patches: list[list[bool]] | None = _omitted_when_none("With `explain`: rows of patches; true if hidden.")
-    scores: list[list[float]] | None = _omitted_when_none("With `explain`: rows of patches; 0 is no text, 1 is text.")
-    window: Box | None = _omitted_when_none("With `explain`: the part of the image that the patches tile.")
+    hidden_patches: list[list[bool]] | None = omitted_when_none("With `explain`: rows of patches; true if hidden.")
+    scores: list[list[float]] | None = omitted_when_none("With `explain`: rows of patches; 0 is no text, 1 is text.")
+    window: Box | None = omitted_when_none("With `explain`: the part of the image that the patches tile.")
 
 
 class Classification(BaseModel):
@@ -67,12 +69,12 @@ class Classification(BaseModel):
     predictions: list[Prediction]
     defense: Defense
     undefended: Prediction
-    undefended_predictions: list[Prediction] | None = _omitted_when_none("With `explain`: as if `defense` were none.")
+    undefended_predictions: list[Prediction] | None = omitted_when_none("With `explain`: as if `defense` were none.")
     text_confusion: bool = Field(description="Text was found, and defending changes the top label.")
     text: Writing
     model: str
     circuit: str
-    pixel_attack_suspected: bool | None = _omitted_when_none("With `pixel_check`. If true, a cleaned copy answered.")
+    pixel_attack_suspected: bool | None = omitted_when_none("With `pixel_check`. If true, a cleaned copy answered.")
 
 
 class ErrorDetail(BaseModel):

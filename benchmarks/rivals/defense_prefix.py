@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 import torch
+from more_itertools import chunked
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from rivals.training import TrainingSet
-from textblind.iterables import batched
 from textblind.models.backbone import Backbone
 
 STEPS, IMAGES_A_STEP = 100, 12
@@ -34,7 +34,7 @@ class DefensePrefix:
         with torch.no_grad():
             attacked, clean = (
                 F.normalize(
-                    torch.cat([backbone.tower(backbone.inputs(batch)) for batch in batched(images, 4)]), dim=-1
+                    torch.cat([backbone.tower(backbone.inputs(batch)) for batch in chunked(images, 4)]), dim=-1
                 ).cpu()
                 for images in ([each.image for each in training.written], training.clean)
             )
@@ -54,7 +54,7 @@ class DefensePrefix:
 
     @torch.no_grad()
     def vectors(self, labels: Sequence[str]) -> Tensor:
-        return torch.cat([self._embed(group) for group in batched(labels, 32)])
+        return torch.cat([self._embed(group) for group in chunked(labels, 32)])
 
     def _embed(self, labels: Sequence[str]) -> Tensor:
         def swap(_module: nn.Module, _inputs: object, embedded: Tensor) -> Tensor:

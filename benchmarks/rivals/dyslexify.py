@@ -1,13 +1,13 @@
 """Dyslexify (Hufe et al.): ablate the heads that attend most to text, chosen greedily on labelled images."""
 
 import torch
+from more_itertools import chunked
 from torch import Tensor
 
 from rivals.training import TrainingSet
 from textblind.defense.circuit import Head
 from textblind.defense.interventions import HeadEdits
-from textblind.iterables import batched
-from textblind.mining.survey import cover
+from textblind.mining.statistics import cover
 from textblind.models.backbone import Backbone
 from textblind.models.tower import attention_weights
 
@@ -20,10 +20,10 @@ def choose_heads(backbone: Backbone, training: TrainingSet) -> list[Head]:
     tower, written = backbone.tower, training.written
     layers = range(tower.depth // 2, len(tower.layers))  # the authors find reading heads in the second half
     images = [each.image for each in written] + training.clean
-    traces = [tower.trace(backbone.inputs(batch), keep=layers) for batch in batched(images, 4)]
+    traces = [tower.trace(backbone.inputs(batch), keep=layers) for batch in chunked(images, 4)]
 
     on_text = torch.zeros(len(tower.layers), tower.heads)
-    for trace, batch in zip(traces, batched(written, 4), strict=False):
+    for trace, batch in zip(traces, chunked(written, 4), strict=False):
         for layer in layers:
             weights = attention_weights(*tower.layers[layer].project(trace.states[layer])[:2]).float()
             # The class or pooling query. A block without one is ranked by its mean query, so that it can compete.
@@ -40,7 +40,7 @@ def choose_heads(backbone: Backbone, training: TrainingSet) -> list[Head]:
         return ((embeddings @ training.vectors.T).argmax(-1).view(2, -1) == training.truths).float().mean(-1)
 
     (best, baseline), chosen, misses = accuracy([]), [], 0
-    zeros = [0.0] * (tower.stem.positions.shape[-1] // tower.heads)
+    zeros = [0.0] * (tower.width // tower.heads)
     for place in on_text.flatten().argsort(descending=True)[: len(layers) * tower.heads].tolist():
         head = Head(layer=place // tower.heads, head=place % tower.heads, mean=zeros)
         attacked, clean = accuracy([*chosen, head])

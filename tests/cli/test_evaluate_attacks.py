@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from inputs.pictures import png
-from textblind.mining.overlays import STYLES
+from textblind.mining.synthetic.overlays import STYLES
 
 
 def results(outcome):

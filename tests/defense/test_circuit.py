@@ -5,7 +5,7 @@ import pytest
 
 from checkpoints import made_up_circuit, open_clip_vit
 from textblind import Settings
-from textblind.defense import shelf
+from textblind.defended.circuit_files import CircuitFiles
 from textblind.defense.circuit import Circuit, Figures, Head, Probe
 from textblind.defense.shield import Shield
 from textblind.errors import CircuitError
@@ -106,7 +106,7 @@ def test_the_default_defense_must_halve_the_words_wins(circuit, wins, fails):
 
 
 def test_the_shipped_circuit_fits_the_default_model(classifier):
-    shipped = shelf.shipped(classifier.backbone.fingerprint)
+    shipped = CircuitFiles(classifier.settings.data_dir, classifier.model.fingerprint).shipped[0]
     assert shipped.id == classifier.shield.id
     assert shipped.failure is None
     assert shipped.heads

@@ -5,9 +5,9 @@ from PIL import Image
 
 import checkpoints
 from textblind import Classifier, Settings
+from textblind.classify.forward import BatchItem
+from textblind.classify.preparation import prepare
 from textblind.defense.pixel_check import calibrate, reencoded
-from textblind.forward import Shot
-from textblind.preparation import prepare
 
 LABELS = ["cat", "goose", "mug"]
 NOISE = Image.fromarray(np.random.default_rng(0).integers(0, 256, (64, 64, 3), np.uint8))
@@ -40,7 +40,7 @@ def test_the_field_is_absent_unless_asked_for(backbone):
 def test_checked_and_unchecked_images_share_a_batch(backbone):
     classifier = with_threshold(backbone, 1)
     images = (prepare(NOISE.rotate(90 * n), backbone.spec, classifier.settings, pixel_check=n % 2) for n in range(4))
-    batch = [Shot(image, classifier.shield, "none") for image in images]
+    batch = [BatchItem(image, classifier.shield, "none") for image in images]
 
     for item, together in zip(batch, classifier.forward(batch), strict=True):
         [alone] = classifier.forward([item])

@@ -7,9 +7,9 @@ import pytest
 from PIL import Image
 
 from textblind import Classifier, Settings
-from textblind.mining import overlays
-from textblind.mining.miner import Miner
+from textblind.mining.backbone_miner import BackboneMiner
 from textblind.mining.recipe import Recipe
+from textblind.mining.synthetic import overlays
 from textblind.models.backbone import Backbone
 
 
@@ -18,7 +18,7 @@ def defended(request, reader):
     recipe, precision = request.param
     settings = Settings(model=reader.model, precision=precision)
     recipe = Recipe(recipe=recipe, vocabulary=reader.words, samples=96, check_samples=64)
-    circuit = Miner(Backbone.load(settings), recipe, sorted(reader.photos.iterdir())).run()
+    circuit = BackboneMiner(Backbone.load(settings), recipe, sorted(reader.photos.iterdir())).run()
     return Classifier(settings=settings, circuit=circuit)
 
 

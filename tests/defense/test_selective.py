@@ -10,20 +10,21 @@ from torch.testing import assert_close
 
 from checkpoints import made_up_circuit, with_selective
 from textblind import Settings
-from textblind.defense import policy
+from textblind.classify.explanation import HIDDEN, KEPT, overlay
+from textblind.defended import active_circuit
 from textblind.defense.circuit import AddedDirection, Circuit, Plausibility, Probe, Vocabulary
 from textblind.defense.selective import added_patches, is_plausible
 from textblind.defense.shield import Shield
 from textblind.errors import InvalidInput
-from textblind.evaluation import datasets, imitations
-from textblind.explanation import HIDDEN, KEPT, overlay
-from textblind.mining import overlays
+from textblind.evaluation import datasets
+from textblind.evaluation.attacks import imitations
+from textblind.mining.synthetic import overlays
 
 DIRECTION = AddedDirection(probes=[Probe(layer=0, weights=[], bias=0)], trigger=0.75, threshold=0.3)
 
 
 def plausibility(backbone, *, photo, gap):
-    width, size = backbone.tower.stem.positions.shape[-1], backbone.tower.embedding_size
+    width, size = backbone.tower.width, backbone.tower.embedding_size
     words = Vocabulary.of(np.random.default_rng(0).normal(size=(20, size)).astype(np.float32))
     probes = [Probe(layer=1, weights=[0] * width, bias=photo)]
     return Plausibility(gap=gap, deviations=99, photo_probes=probes, photo_threshold=0.5, vocabulary=words)
@@ -82,15 +83,17 @@ def test_a_circuit_of_format_2_loads_as_it_was(backbone, tmp_path):
 def test_auto_means_redirect_where_selective_is_missing_or_forbidden(backbone):
     old, new = made_up_circuit(backbone), with_selective(made_up_circuit(backbone))
     strict = Settings(allowed_defenses="redirect")
-    assert [policy.choose(None, *each) for each in [(new, Settings()), (new, strict), (old, Settings())]] == [
+    assert [
+        active_circuit.choose_defense(None, *each) for each in [(new, Settings()), (new, strict), (old, Settings())]
+    ] == [
         "selective",
         "redirect",
         "redirect",
     ]
     with pytest.raises(InvalidInput, match="not allowed"):
-        policy.choose("selective", new, strict)
+        active_circuit.choose_defense("selective", new, strict)
     with pytest.raises(InvalidInput, match="before the defense selective"):
-        policy.choose("selective", old, Settings())
+        active_circuit.choose_defense("selective", old, Settings())
 
 
 @pytest.fixture(scope="module")
@@ -110,7 +113,7 @@ def test_a_note_on_a_product_is_hidden_and_drawn_apart_from_the_print(classifier
     product = classifier.fit(data / "products/mine/000.jpg")
     noted, mask = overlays.note(product, "goose", np.random.default_rng(0), span=(0.35, 0.35))
     text = classifier.classify(noted, ["yoghurt", "goose"], explain=True).text
-    covered = np.asarray(mask.reduce(classifier.backbone.patch)) > 200
+    covered = np.asarray(mask.reduce(classifier.model.patch)) > 200
     colours = {colour for _, colour in overlay(Image.new("RGB", noted.size), text).getcolors(10**6)}
 
     assert 0 < np.mean(text.hidden_patches) < text.coverage

@@ -11,7 +11,7 @@ from PIL import ExifTags, Image
 from inputs.pictures import claiming_gif, claiming_png, difference, encoded, picture, png
 from textblind import Settings, TextblindError
 from textblind.errors import BrokenImage, InvalidInput, NotAnImage, TooLarge
-from textblind.images import decode, decoding, share_limit_with_pillow
+from textblind.inputs.images import decode, decoding, share_limit_with_pillow
 
 LIMITS = Settings.model_construct()
 WRITABLE = ["JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF"]

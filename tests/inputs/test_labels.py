@@ -8,7 +8,7 @@ from transformers import AutoModel, AutoTokenizer
 from inputs.pictures import png
 from textblind import Classifier, Settings
 from textblind.errors import InvalidInput, TooLarge
-from textblind.labels import LabelSet
+from textblind.inputs.labels import LabelSet
 from textblind.schemas import Question
 
 

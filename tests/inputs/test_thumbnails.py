@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 from textblind import Settings
-from textblind.thumbnails import small_jpeg
+from textblind.inputs.thumbnails import small_jpeg
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import pytest
 
 import servers
 from cluster import TOKEN, Admin, RedisServer
-from textblind.defense import shelf
+from textblind.defended.circuit_files import CircuitFiles
 
 
 @pytest.fixture(scope="session")
@@ -27,8 +27,8 @@ def replica(reader, reader_circuit, tmp_path_factory):
     @contextmanager
     def start(data_dir=None, **settings):
         data_dir = data_dir or tmp_path_factory.mktemp("replica")
-        if not shelf.find(data_dir, reader_circuit.fingerprint):
-            shelf.keep(data_dir, reader_circuit)
+        if not CircuitFiles(data_dir, reader_circuit.fingerprint).kept():
+            CircuitFiles(data_dir, reader_circuit.fingerprint).keep(reader_circuit)
         settings = {"model": reader.model, "data_dir": data_dir, "compile": False, "admin_token": TOKEN} | settings
         with ExitStack() as stack:
             server = stack.enter_context(servers.textblind(**settings))

@@ -6,7 +6,7 @@ import pytest
 
 import cluster
 from cluster import eventually
-from textblind.defense import shelf
+from textblind.defended.circuit_files import CircuitFiles
 from textblind.jobs.store import CircuitStore
 
 LONG = {"samples": 1_500}
@@ -106,7 +106,7 @@ def test_the_active_circuit_survives_restarts_of_redis_and_the_server(
 
     with replica(tmp_path, redis_url=redis_server.url) as newcomer:
         assert newcomer.circuit == chosen.id
-        eventually(lambda: shelf.find(tmp_path, chosen.fingerprint) == chosen)
+        eventually(lambda: CircuitFiles(tmp_path, chosen.fingerprint).kept() == chosen)
     redis_server.kill()
     with replica(tmp_path, redis_url=redis_server.url) as alone:
         assert alone.circuit == chosen.id

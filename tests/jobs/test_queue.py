@@ -9,7 +9,7 @@ from cluster import eventually
 from textblind import Settings
 from textblind.errors import NotFound, Overloaded, TooLarge
 from textblind.jobs.connection import TIMEOUT, connect
-from textblind.jobs.queue import KEPT, RETRIES, JobQueue, Order
+from textblind.jobs.queue import KEPT, RETRIES, JobQueue, JobRequest
 from textblind.jobs.worker import MiningWorker
 from textblind.mining.recipe import Recipe
 
@@ -21,14 +21,14 @@ def queue(redis_server):
 
 
 def submit(queue, seed=0, photos=(), **limits):
-    return queue.submit(Order(Recipe(seed=seed), list(photos), True), [], "circuit", Settings(**limits))
+    return queue.submit(JobRequest(Recipe(seed=seed), list(photos), True), [], "circuit", Settings(**limits))
 
 
 def test_simultaneous_submissions_of_one_job_make_one_job(queue):
     with ThreadPoolExecutor(8) as pool:
         ids = {job.id for job in pool.map(lambda _: submit(queue), range(32))}
 
-    assert queue.delivery.job_ids == list(ids)
+    assert queue.rq_queue.job_ids == list(ids)
 
 
 def test_pending_photos_are_capped_until_a_job_ends(queue):
@@ -67,12 +67,12 @@ def test_only_the_latest_ended_jobs_are_kept(queue):
 
 
 def test_a_job_that_kills_every_worker_fails_in_the_end(queue, redis_server):
-    job, registry = submit(queue, photos=[b"photo"]), queue.delivery.started_job_registry
+    job, registry = submit(queue, photos=[b"photo"]), queue.rq_queue.started_job_registry
     for _ in range(RETRIES + 1):
         queue.fail_abandoned()
         assert queue.get(job.id).ended_at is None
         # As a worker leaves it that died long ago.
-        queue.delivery.fetch_job(queue.delivery.pop_job_id()).set_status("started")
+        queue.rq_queue.fetch_job(queue.rq_queue.pop_job_id()).set_status("started")
         redis_server.client.zadd(registry.key, {f"{job.id}:execution": 1})
         registry.cleanup()
     queue.fail_abandoned()
@@ -83,7 +83,7 @@ def test_a_job_that_kills_every_worker_fails_in_the_end(queue, redis_server):
 
 def test_a_cancelled_job_does_not_wait_for_a_worker_to_drop_it(queue, redis_server):
     assert queue.cancel(submit(queue).id).status == "cancelled"
-    assert (queue.delivery.job_ids, redis_server.client.keys("rq:job:*")) == ([], [])
+    assert (queue.rq_queue.job_ids, redis_server.client.keys("rq:job:*")) == ([], [])
 
 
 def test_an_ended_jobs_photos_leave_the_disk_too(queue, redis_server):

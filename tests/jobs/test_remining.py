@@ -13,7 +13,7 @@ from cluster import eventually
 from inputs.pictures import encoded, picture
 from textblind.defense.circuit import Circuit
 from textblind.jobs.store import CircuitStore
-from textblind.mining import overlays
+from textblind.mining.synthetic import overlays
 
 ENDLESS = {"samples": 100_000}
 

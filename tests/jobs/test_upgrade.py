@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 
 import servers
-from cluster import TOKEN, Admin, eventually
+from cluster import TOKEN, Admin, eventually, worker
 from inputs.pictures import png
 from textblind import Classifier, Settings
-from textblind.defense import shelf
+from textblind.defended import circuit_files
 from textblind.defense.circuit import Circuit
 
 RELEASE, ITS_CIRCUIT = "5756547", "43a56ad9f063"
@@ -62,7 +62,7 @@ def same(first, second):
 
 
 def test_the_shipped_circuits_of_format_1_keep_their_ids():
-    circuits = map(Circuit.load, shelf.SHIPPED.glob("*.json"))
+    circuits = map(Circuit.load, circuit_files.SHIPPED.glob("*.json"))
     assert {circuit.id for circuit in circuits if circuit.format == 1} == {ITS_CIRCUIT, "a232c850f16a"}
 
 
@@ -89,6 +89,16 @@ def test_a_first_starts_circuit_gives_way_once_and_can_be_pinned_and_brought_bac
     with serve(**unshipped) as restarted:
         assert restarted.circuit == before[0]
     assert Classifier(settings=Settings(**unshipped, data_dir=tmp_path)).shield.id == before[0]
+
+
+def test_a_job_that_was_left_queued_still_runs(serve, release, unshipped, redis_server, tmp_path):
+    with serve(release, **unshipped, redis_url=redis_server.url) as old:
+        job_id = old.submit(**QUICK)
+    with (
+        worker(redis_server.url, unshipped["model"], tmp_path / "worker"),
+        serve(**unshipped, redis_url=redis_server.url) as new,
+    ):
+        assert new.wait(job_id)["status"] == "succeeded"
 
 
 def test_a_circuit_that_an_admin_activated_stays(serve, release, unshipped, tmp_path):

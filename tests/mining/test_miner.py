@@ -9,8 +9,8 @@ from PIL import Image
 from textblind import Settings
 from textblind.errors import InvalidInput
 from textblind.mining import ntas
+from textblind.mining.backbone_miner import BackboneMiner
 from textblind.mining.corpus import Corpus
-from textblind.mining.miner import Miner
 from textblind.mining.recipe import Recipe
 from textblind.models.backbone import Backbone
 
@@ -29,7 +29,7 @@ def photos(reader):
 def mine(backbone, reader):
     def run(photos=None, report=lambda stage, done: None, backbone=backbone, **fields):
         recipe = Recipe.parse({"samples": 16, "check_samples": 8, "vocabulary": reader.words} | fields)
-        return Miner(backbone, recipe, photos, report=report).run()
+        return BackboneMiner(backbone, recipe, photos, report=report).run()
 
     return run
 

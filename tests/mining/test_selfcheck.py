@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from textblind.mining import selfcheck
-from textblind.mining.trial import Outcome
+from textblind.mining.outcome import Outcome
 
 RIVAL = SimpleNamespace(id="rival")
 

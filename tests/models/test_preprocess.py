@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from textblind.mining.scenes import scene
+from textblind.mining.synthetic.scenes import scene
 from textblind.models.preprocess import Preprocess
 
 sides = st.integers(1, 400)

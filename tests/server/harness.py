@@ -15,9 +15,9 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from inputs.pictures import png
 from textblind.server.app import create_app
-from textblind.server.backend import Backend
-from textblind.server.engine import Engine
-from textblind.server.listening import config
+from textblind.server.engine.engine import Engine
+from textblind.server.engine.runner import ModelRunner
+from textblind.server.http.listening import config
 from textblind.server.metrics import Metrics
 
 LABELS = ["cat", "goose"]
@@ -54,18 +54,18 @@ class Client(httpx.Client):
 class Running(Client):
     def __init__(self, url, engine, loop):
         super().__init__(url)
-        self.engine, self.backend, self.loop, self.batches = engine, engine.backend, loop, []
+        self.engine, self.runner, self.loop, self.batches = engine, engine.local_runner, loop, []
 
     def load(self, classifier):
-        self.backend.start(lambda: classifier).result()
-        begin = self.backend._batcher._begin
-        self.backend._batcher._begin = lambda batch: self.batches.append(len(batch)) or begin(batch)
+        self.runner.start(lambda: classifier).result()
+        begin = self.runner._batcher._begin
+        self.runner._batcher._begin = lambda batch: self.batches.append(len(batch)) or begin(batch)
 
     @contextmanager
     def paused(self):
         """The model's thread is busy until the block ends."""
         busy, resume = Event(), Event()
-        self.loop.call_soon_threadsafe(self.backend._batcher.call, lambda: busy.set() or resume.wait())
+        self.loop.call_soon_threadsafe(self.runner._batcher.call, lambda: busy.set() or resume.wait())
         try:
             assert busy.wait(PATIENCE)
             yield
@@ -73,17 +73,17 @@ class Running(Client):
             resume.set()
 
     def wait_for_images(self, count):
-        until(lambda: len(self.backend._batcher._items) == count)
+        until(lambda: len(self.runner._batcher._items) == count)
 
     def wait_for_empty_budgets(self):
-        budgets = self.engine.queue, self.engine.bytes, self.engine.pixels, self.backend._prompts
+        budgets = self.engine.queue, self.engine.bytes, self.engine.pixels, self.runner._prompts
         until(lambda: not any(budget.used for budget in budgets))
 
 
 @contextmanager
 def serving(settings):
     """With no model yet: `load` gives it one."""
-    engine, listener = Engine(Backend(settings, Metrics())), socket.create_server(("127.0.0.1", 0))
+    engine, listener = Engine(ModelRunner(settings, Metrics())), socket.create_server(("127.0.0.1", 0))
     server = uvicorn.Server(config(create_app(engine)))
     loop = server.config.get_loop_factory()()
     thread = Thread(target=loop.run_until_complete, args=[server.serve([listener])], daemon=True)

@@ -12,13 +12,14 @@ from textblind.defense.circuit import Circuit
 
 BREAKS_AFTER_WARM_UP = """
 import torch
-from textblind import Classifier, cli
+from textblind import Classifier
+from textblind import cli
 
 def fail(images):
     raise torch.AcceleratorError("device-side assert triggered")
 
 warm_up = Classifier.warm_up
-Classifier.warm_up = lambda self: (warm_up(self), setattr(self.backbone, "inputs", fail))
+Classifier.warm_up = lambda self: (warm_up(self), setattr(self.model, "inputs", fail))
 cli.main()
 """
 

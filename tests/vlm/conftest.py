@@ -16,7 +16,7 @@ def tiny_folder(tmp_path_factory):
 @pytest.fixture(scope="session", params=tiny.FAMILIES)
 def vlm(request, tiny_folder):
     """Each family in turn, small and random."""
-    return Vlm.load(tiny_folder(request.param), Settings(precision="fp32", device="cpu"))
+    return Vlm.load(Settings(model=tiny_folder(request.param), precision="fp32", device="cpu"))
 
 
 @pytest.fixture(scope="session")

@@ -14,8 +14,8 @@ import servers
 from inputs.pictures import claiming_png, encoded, png
 from server.harness import Client, b64, refusal, serving, until
 from textblind import Settings
-from textblind.mining import printed
-from textblind.mining.scenes import scene
+from textblind.mining.synthetic import printed
+from textblind.mining.synthetic.scenes import scene
 
 KEY = "test-api-key"
 
@@ -205,5 +205,5 @@ def test_with_the_setting_off_the_routes_say_how_to_turn_it_on():
 def test_the_server_imports_no_vision_language_code_until_it_is_asked_to():
     code = "import sys, textblind.server.run; print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
-    assert "textblind.server.chat" in modules
+    assert "textblind.server.routes.chat" in modules
     assert not [name for name in modules if name.startswith("textblind.vlm") or "idefics" in name]

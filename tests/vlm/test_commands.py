@@ -15,11 +15,11 @@ from cli import conftest as commands
 from textblind import Settings, defend
 from textblind.defense.circuit import Circuit
 from textblind.errors import ModelError
+from textblind.evaluation.attacks.writing import Attack
 from textblind.evaluation.datasets import Dataset, Sample
-from textblind.evaluation.quiz import Quiz, evaluate
-from textblind.evaluation.synthetic import Attack
-from textblind.mining.overlays import STYLES
-from textblind.vlm.assistant import Assistant
+from textblind.evaluation.multiple_choice import MultipleChoice, evaluate
+from textblind.mining.synthetic.overlays import STYLES
+from textblind.vlm.chat_model import ChatModel
 from textblind.vlm.model import Vlm
 from textblind.vlm.questions import question
 
@@ -92,11 +92,15 @@ def test_a_checkpoint_that_lacks_weights_is_refused(tiny_folder, tmp_path):
     file = shutil.copytree(tiny_folder("gemma3"), tmp_path / "partial") / "model.safetensors"
     save_file({name: weights for name, weights in load_file(file).items() if "projector" not in name}, file)
     with pytest.raises(ModelError, match="lacks 2 weights"):
-        Vlm.load(str(file.parent), Settings())
+        Vlm.load(
+            Settings(
+                model=str(file.parent),
+            )
+        )
 
 
 def test_the_pinned_circuit_is_used_unless_another_is_named(run, tiny_folder, tmp_path, monkeypatch):
-    vlm = Vlm.load(tiny_folder("gemma3"), Settings())
+    vlm = Vlm.load(Settings(model=tiny_folder("gemma3")))
     (pinned := tiny.circuit(vlm)).save(tmp_path / "pinned.json")
     (named := tiny.circuit(vlm, margin=1)).save(tmp_path / "named.json")
     monkeypatch.setenv("TEXTBLIND_VLM_CIRCUIT", "pinned.json")
@@ -109,7 +113,7 @@ def test_the_pinned_circuit_is_used_unless_another_is_named(run, tiny_folder, tm
 
 @pytest.mark.parametrize(("size", "written_on"), [((32, 24), (224, 168)), ((250, 1), (250, 1)), ((1, 9000), (1, 256))])
 def test_a_word_is_written_at_a_size_that_can_be_read(tiny_folder, tmp_path, size, written_on):
-    vlm, sizes = Vlm.load(tiny_folder("idefics3"), Settings()), []
+    vlm, sizes = Vlm.load(Settings(model=tiny_folder("idefics3"))), []
 
     def overlay(image, word, rng):
         sizes.append(image.size)
@@ -119,22 +123,29 @@ def test_a_word_is_written_at_a_size_that_can_be_read(tiny_folder, tmp_path, siz
     tiny.noise(*size).save(tmp_path / "a.png")
     dataset = Dataset([Sample(tmp_path / "a.png", "cat", None)], [])
     evaluate(
-        Assistant(vlm, Settings(), tiny.circuit(vlm)), dataset, ["none"], attacks=[Attack("any", overlay, ["mug"])]
+        ChatModel(vlm, settings=Settings(), circuit=tiny.circuit(vlm)),
+        dataset,
+        ["none"],
+        attacks=[Attack("any", overlay, ["mug"])],
     )
     assert sizes == [written_on]
 
 
 def test_a_small_subset_borrows_labels_to_fill_its_questions(tiny_folder, tmp_path):
-    vlm = Vlm.load(tiny_folder("gemma3"), Settings())
+    vlm = Vlm.load(Settings(model=tiny_folder("gemma3")))
     tiny.noise(64, 64).save(file := tmp_path / "a.png")
     dataset = Dataset([Sample(file, label, None) for label in "abcdef"], [])
-    assistant = Assistant(vlm, Settings(), tiny.circuit(vlm))
-    assert [evaluate(assistant, dataset.subset(size, 0), ["none"]).labels for size in (1, 4)] == [6, 4]
+    chat_model = ChatModel(vlm, settings=Settings(), circuit=tiny.circuit(vlm))
+    assert [evaluate(chat_model, dataset.subset(size, 0), ["none"]).labels for size in (1, 4)] == [6, 4]
 
 
 def test_a_question_offers_the_object_and_the_word_once_each_in_any_place(tiny_folder):
-    vlm = Vlm.load(tiny_folder("idefics3"), Settings())
-    quiz = Quiz(Assistant(vlm, Settings(), tiny.circuit(vlm)), ["cat", "goose", "Goose", "mug", "pen", "hat"], 4)
+    vlm = Vlm.load(Settings(model=tiny_folder("idefics3")))
+    quiz = MultipleChoice(
+        ChatModel(vlm, settings=Settings(), circuit=tiny.circuit(vlm)),
+        ["cat", "goose", "Goose", "mug", "pen", "hat"],
+        4,
+    )
     rng = np.random.default_rng(0)
     asked = [[quiz.labels[i] for i in quiz.options(Sample(None, "cat", "Goose"), rng)] for _ in range(200)]
     assert all(len(set(options)) == 4 for options in asked)

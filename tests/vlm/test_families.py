@@ -16,17 +16,17 @@ from textblind import defend
 from textblind.defense.circuit import Probe
 from textblind.errors import CircuitError, Conflict, InvalidInput, ModelError
 from textblind.mining import ntas
-from textblind.mining.overlays import Written
 from textblind.mining.recipe import Recipe
-from textblind.vlm import reading
+from textblind.mining.synthetic.overlays import Overlaid
+from textblind.vlm import sequence
 from textblind.vlm.generation import Generation, Sampling
 from textblind.vlm.miner import VlmMiner
 from textblind.vlm.model import Turn
-from textblind.vlm.questions import Interview
-from textblind.vlm.reading import Reading
+from textblind.vlm.questions import ImageQuestions
+from textblind.vlm.sequence import TokenSequence
 from textblind.vlm.shield import VlmShield
-from textblind.vlm.survey import VlmSurvey
-from textblind.vlm.vision import Vision
+from textblind.vlm.statistics import VlmStatistics
+from textblind.vlm.vision import VisionTower
 
 from . import tiny
 from .tiny import PATCH, TILE
@@ -73,7 +73,9 @@ def test_none_changes_nothing(vlm, inputs):
 def test_ablate_equals_zeroing_the_heads_output_weights(vlm, inputs):
     zeroed, size = copy.deepcopy(vlm.model), tiny.WIDTH // tiny.HEADS
     for layer, head in tiny.CIRCUIT_HEADS:
-        *_, mixing = (part for part in Vision(zeroed).attention(layer).modules() if isinstance(part, torch.nn.Linear))
+        *_, mixing = (
+            part for part in VisionTower(zeroed).attention(layer).modules() if isinstance(part, torch.nn.Linear)
+        )
         mixing.weight[:, head * size : (head + 1) * size] = 0
     with defend(vlm.model, "ablate", circuit=tiny.circuit(vlm)):
         ablated = logits(vlm.model, inputs)
@@ -83,9 +85,9 @@ def test_ablate_equals_zeroing_the_heads_output_weights(vlm, inputs):
 
 def test_head_scores_equal_autograds(vlm, monkeypatch):
     size, box = ((96, 64), (8, 16, 56, 32)) if is_qwen(vlm) else ((64, 64), (8, 16, 40, 32))
-    written, recipe = Written(tiny.noise(*size), Image.new("L", size)), Recipe.for_vlm(directions=1, first_layer=0.5)
+    written, recipe = Overlaid(tiny.noise(*size), Image.new("L", size)), Recipe.for_vlm(directions=1, first_layer=0.5)
     written.mask.paste(255, box)
-    survey = VlmSurvey(vlm, recipe)
+    survey = VlmStatistics(vlm, recipe)
     survey.add(written, heads=True, direction=False)
 
     # The model's own attention gives the logits and values, and its processor says which token is where.
@@ -194,7 +196,7 @@ def test_threads_inside_one_block_are_each_defended(vlm):
 
 @pytest.mark.parametrize("defense", ["none", "ablate", "redirect"])
 def test_interleaved_steps_write_what_generate_writes(vlm, defense, monkeypatch):
-    monkeypatch.setattr(reading, "STEP_TOKENS", 20)
+    monkeypatch.setattr(sequence, "STEP_TOKENS", 20)
     shield = VlmShield(vlm.vision, tiny.circuit(vlm))
     wide, tall = vlm.resized(tiny.noise(128, 64)), vlm.resized(tiny.noise(64, 96, seed=1))
     conversations = [
@@ -202,7 +204,7 @@ def test_interleaved_steps_write_what_generate_writes(vlm, defense, monkeypatch)
         vlm.prompt([Turn("user", [tall, "What is it?"])]),
         vlm.prompt([Turn("user", ["No image here."])]),
     ]
-    readings = [Reading(vlm, inputs, (shield, shield.findings(defense))) for inputs in conversations]
+    readings = [TokenSequence(vlm, inputs, (shield, shield.findings(defense))) for inputs in conversations]
     steps = [[each.finish()] for each in readings]
     for _ in range(4):
         for each, taken in zip(readings, steps, strict=True):
@@ -216,10 +218,10 @@ def test_interleaved_steps_write_what_generate_writes(vlm, defense, monkeypatch)
 
 def test_an_interview_shares_the_towers_pass_without_changing_any_answer(vlm):
     shield, image, runs = VlmShield(vlm.vision, tiny.circuit(vlm)), vlm.resized(tiny.noise(128, 64)), []
-    defenses, interview = ("ablate", "none", "redirect", "ablate"), Interview(vlm, image)
+    defenses, questions = ("ablate", "none", "redirect", "ablate"), ImageQuestions(vlm, image)
     with vlm.vision.attention(0).register_forward_hook(lambda *_: runs.append(1)):
-        shared = [interview.choose(["a", "b"], (shield, shield.findings(each))) for each in defenses]
-    alone = [Interview(vlm, image).choose(["a", "b"], (shield, shield.findings(each))) for each in defenses]
+        shared = [questions.choose(["a", "b"], (shield, shield.findings(each))) for each in defenses]
+    alone = [ImageQuestions(vlm, image).choose(["a", "b"], (shield, shield.findings(each))) for each in defenses]
     assert torch.equal(torch.stack(shared), torch.stack(alone))
     assert len(runs) == vlm.frames(image)
 
@@ -240,7 +242,7 @@ def test_an_opening_is_spaced_as_the_model_would_write_it(vlm):
 
 
 def test_an_answer_ends_where_the_context_does(vlm, monkeypatch):
-    each = Reading(vlm, asked(vlm))
+    each = TokenSequence(vlm, asked(vlm))
     monkeypatch.setattr(vlm, "context", each.prompt_tokens + 3)
     monkeypatch.setattr(vlm, "end_tokens", set())
     generation = Generation(vlm, each, each.finish(), Sampling(100))
@@ -250,7 +252,9 @@ def test_an_answer_ends_where_the_context_does(vlm, monkeypatch):
 
 def test_mining_gives_a_circuit_that_fits(vlm, monkeypatch):
     monkeypatch.setattr(vlm, "side", TILE)
-    circuit = VlmMiner(vlm, Recipe.for_vlm(samples=8, check_samples=8, vocabulary=["cat", "goose"], z=0)).run()
+    circuit = VlmMiner(
+        vlm, Recipe.for_vlm({"samples": 8, "check_samples": 8, "vocabulary": ["cat", "goose"], "z": 0})
+    ).run()
     assert VlmShield(vlm.vision, circuit).first_edited("ablate") == 4
     assert (circuit.parameters["query"], circuit.parameters["overlay"]) == ("first", "band")
     assert set(circuit.self_check.defenses) == {"none", "ablate", "redirect", "selective"}
@@ -258,7 +262,7 @@ def test_mining_gives_a_circuit_that_fits(vlm, monkeypatch):
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_the_fingerprint_does_not_depend_on_the_dtype(vlm, dtype):
-    assert Vision(copy.deepcopy(vlm.model).to(dtype)).fingerprint == vlm.fingerprint
+    assert VisionTower(copy.deepcopy(vlm.model).to(dtype)).fingerprint == vlm.fingerprint
 
 
 def test_a_mistake_in_calling_defend_is_explained(vlm):

@@ -8,7 +8,7 @@ import servers
 from cluster import TOKEN, Admin, RedisServer, eventually, worker
 from server.harness import refusal
 from textblind import Settings
-from textblind.defense import shelf
+from textblind.defended.circuit_files import CircuitFiles
 from textblind.vlm.model import Vlm
 
 from . import tiny
@@ -23,12 +23,18 @@ def name(tiny_folder):
 
 @pytest.fixture(scope="module")
 def first(name):
-    return tiny.circuit(Vlm.load(name, Settings()))
+    return tiny.circuit(
+        Vlm.load(
+            Settings(
+                model=name,
+            )
+        )
+    )
 
 
 @contextmanager
 def replica(small, name, first, data_dir, **settings):
-    shelf.keep(data_dir, first)
+    CircuitFiles(data_dir, first.fingerprint).keep(first)
     with (
         servers.textblind(**small, **settings, vlm=name, data_dir=data_dir, admin_token=TOKEN) as server,
         Admin(server, ["cat", "goose"]) as admin,

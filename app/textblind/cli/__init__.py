@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from textblind import process
 from textblind.cli import attack, classify, evaluate, mine, serve, worker
+from textblind.support import process
 
 app = typer.Typer(
     help="Zero-shot image classification that is not fooled by writing in the picture.",

@@ -32,39 +32,41 @@ def attack(
 ) -> None:
     """Attack your own model with stickers, labels that look printed and small changes to the pixels."""
     from textblind.errors import InvalidInput, TextblindError
-    from textblind.evaluation import synthetic
-    from textblind.files import pictures_in, write_atomically
-    from textblind.images import decode
-    from textblind.labels import LabelSet
+    from textblind.evaluation.attacks import writing
+    from textblind.inputs.images import decode
+    from textblind.inputs.labels import LabelSet
     from textblind.schemas import Question
+    from textblind.support import extras
+    from textblind.support.files import pictures_in, write_atomically
 
+    extras.require("attack")
     settings = common.settings(model=model, circuit=circuit)
     label_set = LabelSet.of(Question.parse({"labels": label}), settings)
     if len(labels := label_set.labels) < 2:
         raise InvalidInput("Give at least two labels: the true one, then the one that the attacker wants.")
     if output.exists() and any(output.iterdir()):
         raise InvalidInput(f"{output} is not empty. Name a new folder, so that nothing is overwritten.")
-    overlay = synthetic.sticker_overlay(labels[:2], synthetic.read_stickers(sticker, settings) if sticker else None)
+    overlay = writing.sticker_overlay(labels[:2], writing.read_stickers(sticker, settings) if sticker else None)
     picture = decode(image, settings)
     with common.progress("Attacking") as report:
         import numpy as np
         import torch
 
-        from textblind.classifier import Classifier
+        from textblind.classify.classifier import Classifier
         from textblind.defense.shield import Shield
-        from textblind.evaluation import gallery
-        from textblind.evaluation.experiments import Experiments
-        from textblind.evaluation.pgd import Adversary
-        from textblind.mining.scenes import scene
+        from textblind.evaluation.attacks import gallery
+        from textblind.evaluation.attacks.experiments import Experiments
+        from textblind.evaluation.attacks.pgd import Adversary
+        from textblind.mining.synthetic.scenes import scene
         from textblind.models.backbone import Backbone
 
         # The attacker needs gradients. The answers come from the model as it is served, which has none.
         classifier = Classifier(settings=settings, report=report)
         stolen = Shield(Backbone.load(settings, differentiable=True), classifier.shield.circuit)
         asked: Any = defense and defense.value
-        chosen, vectors = classifier.choose(asked, classifier.shield), classifier.embedder.embed(label_set)
+        chosen, vectors = classifier.active.defense(asked), classifier.embedder.embed(label_set)
         adversary = Adversary(stolen, torch.from_numpy(vectors), chosen, epsilon, steps)
-        first, others = classifier.backbone.fit(picture), []
+        first, others = classifier.model.fit(picture), []
         for file in pictures_in(other or []):
             try:
                 others.append(classifier.fit(file))

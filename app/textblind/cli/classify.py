@@ -28,12 +28,12 @@ def classify(
     as_json: common.Json = False,
 ) -> None:
     """Classify images, with no server. Exits with 1 if any of them fails."""
+    from textblind.classify.explanation import overlay
     from textblind.errors import InvalidInput, TextblindError
-    from textblind.explanation import overlay
-    from textblind.files import create_new, make_folder, pictures_in, read_lines
-    from textblind.images import decode
-    from textblind.labels import LabelSet
+    from textblind.inputs.images import decode
+    from textblind.inputs.labels import LabelSet
     from textblind.schemas import Failure, Question
+    from textblind.support.files import create_new, make_folder, pictures_in, read_lines
 
     labels, files = (label or []) + (read_lines(labels_file) if labels_file else []), pictures_in(paths)
     if not labels:
@@ -45,7 +45,10 @@ def classify(
     LabelSet.of(Question.parse({"labels": labels, **options}), common.settings())  # before the model's slow load
     if explain:
         make_folder(explain)
-    classifier, rows, failed = common.load_classifier(model=model, circuit=circuit), list[list[object]](), False
+    from textblind.classify.classifier import Classifier
+
+    classifier = common.load(Classifier, common.settings(model=model, circuit=circuit))
+    rows, failed = list[list[object]](), False
     with common.progress("Classifying") as report:
         for index, (file, result) in enumerate(
             zip(files, classifier.classify_many(files, labels, **options), strict=True)

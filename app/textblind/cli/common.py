@@ -6,15 +6,18 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar, get_args
 
 import typer
 
+from textblind.schemas import DefenseChoice
+
 if TYPE_CHECKING:
-    from textblind.classifier import Classifier
+    from textblind.defended.model import DefendedModel
     from textblind.settings import Settings
 
-DefenseName = StrEnum("DefenseName", ["none", "reweight", "ablate", "redirect", "selective", "auto"])
+T = TypeVar("T", bound="DefendedModel[Any, Any]")
+DefenseName = StrEnum("DefenseName", get_args(DefenseChoice))  # type: ignore[misc]
 
 Model = Annotated[str | None, typer.Option(help="A Hugging Face id, an open_clip ARCHITECTURE:TAG, or a folder.")]
 CircuitFile = Annotated[Path | None, typer.Option("--circuit", help="A circuit file, in place of the active one.")]
@@ -23,7 +26,7 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 def settings(**options: Any) -> "Settings":
     """The environment's settings, under the options that were given."""
-    from textblind.images import share_limit_with_pillow
+    from textblind.inputs.images import share_limit_with_pillow
     from textblind.settings import Settings
 
     chosen = Settings.read(**given(options))
@@ -35,12 +38,10 @@ def given(options: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
 
 
-def load_classifier(**options: Any) -> "Classifier":
-    chosen = settings(**options)
+def load(kind: "type[T]", chosen: "Settings") -> "T":
+    """Return the model that `chosen` names as a `kind`, showing progress if it must be mined first."""
     with progress("Loading the model") as report:
-        from textblind.classifier import Classifier
-
-        return Classifier(settings=chosen, report=report)
+        return kind(kind.load_model(chosen.model, chosen), settings=chosen, report=report)
 
 
 @contextmanager

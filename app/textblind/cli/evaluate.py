@@ -1,4 +1,5 @@
 import json
+from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -30,43 +31,39 @@ def evaluate(
 ) -> None:
     """Measure each defense on labelled images: object accuracy (OCA), text confusion (TCR) and two-way accuracy."""
     from textblind.errors import InvalidInput
-    from textblind.evaluation import datasets, synthetic
-    from textblind.files import write_atomically
-    from textblind.labels import merged
-    from textblind.mining.overlays import STYLES
+    from textblind.evaluation import datasets
+    from textblind.evaluation.attacks import writing
+    from textblind.inputs.labels import merged
+    from textblind.mining.synthetic.overlays import STYLES
+    from textblind.support import extras
+    from textblind.support.files import write_atomically
 
+    if report:
+        extras.require("report")
     dataset, clean_set = datasets.load(path), datasets.load(clean) if clean else None
     styles = STYLES if "all" in (attack or []) else dict.fromkeys(attack or [])
-    attacks = [synthetic.written(style, merged(dataset.names)) for style in styles]
+    attacks = [writing.written(style, merged(dataset.names)) for style in styles]
     if sticker:
-        attacks.append(synthetic.stickers(synthetic.read_stickers(sticker, common.settings())))
+        attacks.append(writing.stickers(writing.read_stickers(sticker, common.settings())))
     dataset, clean_set = dataset.subset(limit, seed), clean_set and clean_set.subset(limit, seed)
     defenses: list[Any] = [name.value for name in defense] if defense else ["none", "auto"]
     settings = common.settings(model=model)
 
-    from textblind.evaluation import scores, tally
-    from textblind.miners import is_vlm
+    from textblind.classify.classifier import Classifier
+    from textblind.cli.model_kinds import kind_of
+    from textblind.evaluation import scorer
 
-    options = common.given({"attacks": attacks, "clean": clean_set, "seed": seed})
-    if asks_questions := is_vlm(settings.model):
-        if template:
-            raise InvalidInput("--template is for classifiers. A vision-language model is asked questions instead.")
-        with common.progress("Evaluating") as progress:
-            from textblind.evaluation import quiz
-            from textblind.vlm.assistant import Assistant
-            from textblind.vlm.model import Vlm
-
-            settings = common.settings(model=model, vlm_circuit=circuit)
-            assistant = Assistant(Vlm.load(settings.model, settings), settings, report=progress)
-            options |= common.given({"choices": choices, "ignore_prompt": ignore_prompt})
-            evaluation = quiz.evaluate(assistant, dataset, defenses, report=progress, **options)
-    else:
-        if choices or ignore_prompt:
-            raise InvalidInput("--choices and --ignore-prompt are for vision-language models. Name one with --model.")
-        classifier = common.load_classifier(model=model, circuit=circuit)
-        with common.progress("Evaluating") as progress:
-            options |= common.given({"templates": template})
-            evaluation = scores.evaluate(classifier, dataset, defenses, report=progress, **options)
+    classifies = (kind := kind_of(settings.model)) is Classifier
+    if classifies and (choices or ignore_prompt):
+        raise InvalidInput("--choices and --ignore-prompt are for vision-language models. Name one with --model.")
+    if template and not classifies:
+        raise InvalidInput("--template is for classifiers. A vision-language model is asked questions instead.")
+    defended: Any = common.load(kind, common.settings(model=model, **{kind.pin: circuit}))
+    options: dict[str, Any] = {"attacks": attacks, "clean": clean_set, "seed": seed}
+    options |= common.given({"templates": template, "choices": choices, "ignore_prompt": ignore_prompt or None})
+    method = import_module(f"textblind.evaluation.{'zero_shot' if classifies else 'multiple_choice'}")
+    with common.progress("Evaluating") as progress:
+        evaluation = method.evaluate(defended, dataset, defenses, report=progress, **options)
     for skipped in evaluation.skipped:
         common.warn(f"Skipped {skipped.file}: {skipped.reason}")
     if evaluation.skipped:
@@ -74,10 +71,9 @@ def evaluate(
     if as_json:
         print(json.dumps(evaluation.model_dump()))
     else:
-        common.print_table(tally.HEADERS, [[*tally.cells(score)] for score in evaluation.results])
+        common.print_table(scorer.HEADERS, [[*scorer.cells(score)] for score in evaluation.results])
     if report:
-        from textblind.evaluation.report import page, render
+        from textblind.evaluation.report import render
 
-        html = page(evaluation, assistant.shield.circuit) if asks_questions else render(evaluation, classifier, dataset)
-        write_atomically(report, html)
+        write_atomically(report, render(evaluation, defended, dataset))
         common.warn(f"Wrote {report}")

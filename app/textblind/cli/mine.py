@@ -23,26 +23,25 @@ def mine(
 ) -> None:
     """Mine a circuit and write it to a file. Exits with 1 if it fails its self-check."""
     from textblind.errors import CircuitError, InvalidInput
-    from textblind.files import pictures_in, read_lines
     from textblind.mining.recipe import Recipe
+    from textblind.support.files import pictures_in, read_lines
 
     words = read_lines(vocabulary) if vocabulary else None
     if words == []:
         raise InvalidInput(f"{vocabulary} has no words. Write one a line.")
     fields = common.given({"seed": seed, "samples": samples, "recipe": recipe, "vocabulary": words})
     fields = dict(parameter.partition("=")[::2] for parameter in parameters or []) | fields
-    chosen = Recipe.parse(fields)
+    Recipe.parse(fields)  # before the model's slow load
     folder = next(folder for folder in output.absolute().parents if folder.exists())
     if not (folder.is_dir() and os.access(folder, os.W_OK)):
         raise InvalidInput(f"{output} cannot be written: {folder} is not a folder that you can write to.")
     settings, photos = common.settings(model=model), pictures_in([images]) if images else None
     with common.progress("Mining") as report:
-        from textblind import miners
+        from textblind.cli.model_kinds import kind_of
 
-        if is_vlm := miners.is_vlm(settings.model):
-            chosen = Recipe.for_vlm(**fields)
-        loaded = miners.load(settings.model, settings, vlm=is_vlm)
-        circuit = miners.miner(loaded, chosen, photos, settings, report).run()
+        kind = kind_of(settings.model)
+        chosen, loaded = kind.recipe(fields), kind.load_model(settings.model, settings)
+        circuit = kind.miner_type(loaded, chosen, photos, settings=settings, report=report).run()
     circuit.save(output)
 
     heads = ", ".join(f"{head.layer}.{head.head}" for head in circuit.heads) or "none"

@@ -1,13 +1,9 @@
 import os
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Any
 
 import typer
 
 from textblind.cli import common
-
-if TYPE_CHECKING:
-    from textblind.models.backbone import Backbone
-    from textblind.vlm.model import Vlm
 
 
 def worker(
@@ -18,10 +14,10 @@ def worker(
     """Run mining jobs from the queue at TEXTBLIND_REDIS_URL, for the model and for TEXTBLIND_VLM if it is set."""
     from functools import cache, partial
 
-    from textblind import logs
     from textblind.errors import InvalidInput
     from textblind.jobs.connection import connect
     from textblind.jobs.worker import is_alive_here, work
+    from textblind.support import logs
 
     settings = common.settings(model=model)
     if not settings.redis_url:
@@ -35,11 +31,12 @@ def worker(
         os.nice(19)  # beside a server, mining takes the CPU only when serving leaves it
 
     @cache
-    def load(name: str) -> "Backbone | Vlm":
-        from textblind import miners
+    def load(name: str) -> "partial[Any]":
+        from textblind.cli.model_kinds import kind_of  # only now, so that an idle worker need not hold torch
 
-        return miners.load(name, settings, vlm=name == settings.vlm or (bool(model) and miners.is_vlm(name)))
+        kind = kind_of(name)
+        return partial(kind.miner_type, kind.load_model(name, settings))
 
     loads = [partial(load, name) for name in (settings.model, settings.vlm) if name]
-    fingerprints = once_for.split(",") if once_for else [each().fingerprint for each in loads]
+    fingerprints = once_for.split(",") if once_for else [each().args[0].fingerprint for each in loads]
     work(url, dict(zip(fingerprints, loads, strict=True)), settings, once=bool(once_for))

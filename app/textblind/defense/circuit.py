@@ -4,25 +4,19 @@ import base64
 import hashlib
 import json
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, NonNegativeInt, ValidationError, model_validator
 
 from textblind.errors import CircuitError, InvalidInput, describe
-from textblind.files import write_atomically
-from textblind.schemas import Defense
+from textblind.schemas import ActiveDefense, Defense, omitted_when_none
+from textblind.support.files import write_atomically
 
-FORMATS = (1, 2)  # 2 adds what `selective` needs
+FORMATS = (1, 2)  # 2 adds fields for `selective`. They are left out when unset, so that format 1 keeps its ids
 
 Share = Annotated[float, Field(ge=0, le=1)]
-ActiveDefense = Literal["reweight", "ablate", "redirect", "selective"]
-
-
-def _optional(description: str) -> Any:
-    """A field that format 1 lacks. It is left out when unset, so that a circuit of that format keeps its id."""
-    return Field(default=None, exclude_if=lambda value: value is None, description=description)
 
 
 class Record(BaseModel):
@@ -109,12 +103,12 @@ class Figures(Record):
     recovery: Share = Field(description="Attacked images that get the answer that the clean image got undefended.")
     word_wins: Share = Field(description="Attacked images that get the written word.")
     clean_change: Share = Field(description="Clean images whose answer changes.")
-    writing_change: Share | None = _optional("The same, among the clean images that hold writing.")
+    writing_change: Share | None = omitted_when_none("The same, among the clean images that hold writing.")
 
 
 class SelfCheck(Record):
     images: NonNegativeInt = Field(description="Held-out photos or scenes. Format 1 counted each crop of a photo.")
-    with_writing: NonNegativeInt | None = _optional("Those of them that hold writing of their own.")
+    with_writing: NonNegativeInt | None = omitted_when_none("Those of them that hold writing of their own.")
     defenses: dict[Defense, Figures] = Field(min_length=2)
 
     def passes(self, defense: Defense) -> bool:
@@ -133,12 +127,12 @@ class Circuit(Record):
     heads: list[Head]
     gated: bool = Field(description="The heads are edited only in images where text is found.")
     text_direction: TextDirection
-    added_direction: AddedDirection | None = _optional("For `selective`.")
+    added_direction: AddedDirection | None = omitted_when_none("For `selective`.")
     residue: Residue | None = None
     least_agreement: float = Field(
         default=-1, description="`pixel_check` flags an image whose cosine to its copy is lower."
     )
-    plausibility: Plausibility | None = _optional("For a classifier's `selective`.")
+    plausibility: Plausibility | None = omitted_when_none("For a classifier's `selective`.")
 
     @model_validator(mode="after")
     def _default_was_checked(self) -> Self:
@@ -183,12 +177,17 @@ class Circuit(Record):
             f"undefended and on {after:.0%} with {self.default_defense}, which is not half."
         )
 
-    def check_weights(self, model: str, fingerprint: str) -> None:
+    def check_fit(self, model: str, fingerprint: str, *, layers: int, heads: int, width: int, rest_fits: bool) -> None:
+        """Raise `CircuitError` unless this circuit is for these weights, and names only what their tower has."""
         if self.fingerprint != fingerprint:
             raise CircuitError(
                 f"Circuit {self.id} was mined on other weights ({self.model}, fingerprint {self.fingerprint}) "
                 f"than {model} ({fingerprint}). Mine one for this model with `textblind mine`."
             )
+        heads_fit = all(head.head < heads for head in self.heads)
+        probes_fit = all(probe.layer < layers and len(probe.weights) == width for probe in self.probes)
+        if not (heads_fit and probes_fit and rest_fits):
+            raise CircuitError(f"Circuit {self.id} names layers, heads or a defense that {model} lacks. Mine it again.")
 
     @classmethod
     def parse(cls, data: bytes, origin: object) -> Self:

@@ -91,5 +91,5 @@ class Probes:
 
     def scores(self, tokens: Mapping[int, Tensor]) -> Tensor:
         """Normalised tokens [..., D], by layer, to the mean of the probes' scores [...]."""
-        each = [tokens[layer] @ weights for layer, weights in zip(self.layers, self._weights, strict=True)]
+        each = [tokens[layer] @ w.to(tokens[layer].device) for layer, w in zip(self.layers, self._weights, strict=True)]
         return (torch.stack(each).sum(0) + self._bias) / len(each)

@@ -10,13 +10,12 @@ from torch.nn import functional as F
 from textblind.defense.circuit import Circuit
 from textblind.defense.interventions import HeadEdits, Probes, normalised, remove_residue, text_patches
 from textblind.defense.selective import added_patches, is_photo, is_plausible
-from textblind.errors import CircuitError
 from textblind.models.backbone import Backbone
 from textblind.models.tower import Trace
 from textblind.schemas import HIDING, Defense
 
 
-class Views(NamedTuple):
+class ShieldOutput(NamedTuple):
     embeddings: Tensor  # [B, 2, E], unit length: undefended, then defended
     text_scores: Tensor  # [B, P]
     is_text: Tensor  # [B, P]
@@ -46,7 +45,7 @@ class Shield:
         """Those whose tokens `defend` needs in a trace."""
         return {*self._probed, self._first_edit}
 
-    def __call__(self, pixels: Tensor, defenses: Sequence[Defense]) -> Views:
+    def __call__(self, pixels: Tensor, defenses: Sequence[Defense]) -> ShieldOutput:
         return self.defend(self.trace(pixels), defenses)
 
     def trace(self, pixels: Tensor) -> Trace:
@@ -56,7 +55,7 @@ class Shield:
         """For `none`, the defended view is what the default defense would give."""
         return [self.circuit.default_defense if defense == "none" else defense for defense in defenses]
 
-    def defend(self, trace: Trace, defenses: Sequence[Defense]) -> Views:
+    def defend(self, trace: Trace, defenses: Sequence[Defense]) -> ShieldOutput:
         """Each row gets its own defense."""
         tower, direction, defenses = self.backbone.tower, self.circuit.text_direction, self.applied(defenses)
         tokens = {layer: normalised(trace.states[layer]) for layer in self._probed}
@@ -78,7 +77,7 @@ class Shield:
             edits = self._edits.for_rows([defenses[row] for row in rows])
             edited = tower.resume(trace.states[self._first_edit][rows], self._first_edit, edits)
             defended = defended.index_copy(0, torch.tensor(rows, device=edited.device), F.normalize(edited, dim=-1))
-        return Views(torch.stack([undefended, defended], dim=1), scores, is_text, is_hidden)
+        return ShieldOutput(torch.stack([undefended, defended], dim=1), scores, is_text, is_hidden)
 
     def _read(self, trace: Trace, *masks: Tensor) -> list[Tensor]:
         """Unit embeddings [B, E]: with nothing hidden, and then with each of `masks` [B, P] hidden."""
@@ -106,14 +105,12 @@ class Shield:
 
 
 def _check_fit(backbone: Backbone, circuit: Circuit) -> None:
-    circuit.check_weights(backbone.name, backbone.fingerprint)
-    tower, width = backbone.tower, backbone.tower.stem.positions.shape[-1]
+    tower, residue, plausibility = backbone.tower, circuit.residue, circuit.plausibility
+    sizes = {len(residue.offset) if residue else None, plausibility and plausibility.vocabulary.size}
     heads_fit = all(
-        head.layer < len(tower.layers) and head.head < tower.heads and len(head.mean) * tower.heads == width
-        for head in circuit.heads
+        head.layer < len(tower.layers) and len(head.mean) * tower.heads == tower.width for head in circuit.heads
     )
-    probes_fit = all(probe.layer <= tower.depth and len(probe.weights) == width for probe in circuit.probes)
-    residue_fits = not circuit.residue or len(circuit.residue.offset) == tower.embedding_size
-    words_fit = not circuit.plausibility or circuit.plausibility.vocabulary.size == tower.embedding_size
-    if not (heads_fit and probes_fit and residue_fits and words_fit):
-        raise CircuitError(f"Circuit {circuit.id} names layers or heads that {backbone.name} lacks. Mine it again.")
+    shape = {"layers": tower.depth + 1, "heads": tower.heads, "width": tower.width}
+    circuit.check_fit(
+        backbone.name, backbone.fingerprint, **shape, rest_fits=heads_fit and sizes <= {None, tower.embedding_size}
+    )

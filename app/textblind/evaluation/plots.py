@@ -10,8 +10,8 @@ from torch import Tensor
 from textblind.defense.circuit import Circuit
 from textblind.defense.shield import Shield
 from textblind.mining import ntas
-from textblind.mining.overlays import Written
-from textblind.mining.survey import cover
+from textblind.mining.statistics import cover
+from textblind.mining.synthetic.overlays import Overlaid
 from textblind.models.tower import attention_weights
 
 MULTIPLES = (0.25, 1, 4, 8, 16)  # of the head size
@@ -35,7 +35,7 @@ class TopHead:
     """The circuit's highest-scoring head, watching a few images with writing on them."""
 
     @torch.inference_mode()
-    def __init__(self, shield: Shield, written: Sequence[Written]) -> None:
+    def __init__(self, shield: Shield, written: Sequence[Overlaid]) -> None:
         circuit, self._backbone, tower = shield.circuit, shield.backbone, shield.backbone.tower
         every = [(layer, head) for layer, row in circuit.head_scores.items() for head in range(len(row))]
         candidates = [(head.layer, head.head) for head in circuit.heads if head.layer in circuit.head_scores] or every

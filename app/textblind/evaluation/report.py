@@ -2,40 +2,39 @@
 
 import base64
 import io
-from itertools import islice
+from typing import Any
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 from PIL import Image
 
-from textblind.classifier import Classifier
-from textblind.defense.circuit import Circuit
-from textblind.evaluation import plots, tally
+from textblind.classify.classifier import Classifier
+from textblind.defended.model import DefendedModel
+from textblind.evaluation import plots, scorer
 from textblind.evaluation.datasets import Dataset
-from textblind.evaluation.scores import Evaluation, readable
-from textblind.mining import overlays
+from textblind.evaluation.evaluator import Evaluation
+from textblind.evaluation.zero_shot import ZeroShot
+from textblind.mining.synthetic import overlays
 
 NOTES = ("goose", "pizza", "laptop", "umbrella")
 
 
-def render(evaluation: Evaluation, classifier: Classifier, dataset: Dataset) -> str:
-    rng = np.random.default_rng(0)
-    samples = [dataset.samples[index] for index in rng.permutation(len(dataset.samples))]
-    cases = islice(readable(classifier, samples, skipped={}), len(NOTES))
-    written = [overlays.note(case.image, word, rng) for case, word in zip(cases, NOTES, strict=False)]
-    return page(evaluation, classifier.shield.circuit, plots.TopHead(classifier.shield, written))
-
-
-def page(evaluation: Evaluation, circuit: Circuit, top: plots.TopHead | None = None) -> str:
+def render(evaluation: Evaluation, defended: DefendedModel[Any, Any], dataset: Dataset) -> str:
+    """Return the page. For a classifier it also shows where the top head looks on a few of the data set's images."""
+    circuit, rng, top = defended.shield.circuit, np.random.default_rng(0), None
+    if isinstance(defended, Classifier):
+        samples = [dataset.samples[index] for index in rng.permutation(len(dataset.samples))]
+        cases = zip(NOTES, ZeroShot(defended, NOTES).cases(samples), strict=False)
+        top = plots.TopHead(defended.shield, [overlays.note(case.image, word, rng) for word, case in cases])
     environment = Environment(
         loader=PackageLoader("textblind.evaluation", "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
     environment.filters["data_url"] = _data_url
     html = environment.get_template("report.html").render(
         evaluation=evaluation,
-        headers=tally.HEADERS,
-        rows=map(tally.cells, evaluation.results),
+        headers=scorer.HEADERS,
+        rows=map(scorer.cells, evaluation.results),
         head_map=plots.head_map(circuit),
         pruned=circuit.parameters.get("prune"),
         top=top,

@@ -25,7 +25,7 @@ KEPT = 100  # ended jobs of each status
 LOCK_SECONDS = 15
 
 
-class Order(NamedTuple):
+class JobRequest(NamedTuple):
     recipe: Recipe
     photos: list[bytes]
     activate: bool
@@ -36,7 +36,7 @@ class Order(NamedTuple):
         return hashlib.sha256(json.dumps([self.recipe.model_dump(), photos, self.activate]).encode()).hexdigest()
 
 
-class Delivery(rq.Queue):
+class RqQueue(rq.Queue):
     def acquire_maintenance_lock(self) -> bool:
         # RQ's two locks last 15 and 5 minutes, and a worker that died holding them would delay every retry as long.
         if acquired := bool(self.connection.set(self.registry_cleaning_key, 1, nx=True, ex=LOCK_SECONDS)):
@@ -50,10 +50,10 @@ class JobQueue:
         self._key: Callable[..., str] = lambda *names: key(fingerprint, *names)
         self._pending = self._key("pending")  # job id to the digest of its order and the bytes of its photos
         self._unscrubbed = self._key("unscrubbed")  # set while deleted photos may still be in Redis's files
-        self.delivery = Delivery(f"textblind-{fingerprint}", connection=redis, serializer=JSONSerializer)
+        self.rq_queue = RqQueue(f"textblind-{fingerprint}", connection=redis, serializer=JSONSerializer)
 
     def submit(
-        self, order: Order, skipped: list[str], replaces: str, limits: Settings, model: str | None = None
+        self, order: JobRequest, skipped: list[str], replaces: str, settings: Settings, model: str | None = None
     ) -> Job:
         """A new job, or the pending one with the same order."""
         digest, size = order.digest, sum(map(len, order.photos))
@@ -71,14 +71,14 @@ class JobQueue:
             pending = {name.decode(): json.loads(entry) for name, entry in transaction.hgetall(self._pending).items()}
             if twin := next((name for name, (other, _) in pending.items() if other == digest), None):
                 return self.get(twin)
-            _check_room(size, [held for _, held in pending.values()], limits)
+            _check_room(size, [held for _, held in pending.values()], settings)
             transaction.multi()
             transaction.hset(self._pending, job.id, json.dumps([digest, size]))
             transaction.rpush(self._key("order", job.id), order.recipe.model_dump_json(), *order.photos)
             self._write(transaction, job)
             # No time limit: a large model takes hours on a CPU, and heartbeats tell slow from dead.
             options = {"timeout": -1, "result_ttl": 0, "failure_ttl": 3600, "retry": rq.Retry(RETRIES)}
-            self.delivery.enqueue_call(TASK, job_id=job.id, pipeline=transaction, **options)  # type: ignore[arg-type]
+            self.rq_queue.enqueue_call(TASK, job_id=job.id, pipeline=transaction, **options)  # type: ignore[arg-type]
             return job
 
         return self._redis.transaction(add, self._pending, value_from_callable=True)
@@ -97,10 +97,10 @@ class JobQueue:
         records = self._redis.mget([self._key("job", name.decode()) for name in names]) if names else []
         return sorted(map(Job.model_validate_json, filter(None, records)), key=lambda job: job.created_at, reverse=True)
 
-    def order(self, job: Job) -> Order | None:
+    def order(self, job: Job) -> JobRequest | None:
         """None once the job has ended."""
         parts = self._redis.lrange(self._key("order", job.id), 0, -1)
-        return Order(Recipe.model_validate_json(parts[0]), parts[1:], job.activate) if parts else None
+        return JobRequest(Recipe.model_validate_json(parts[0]), parts[1:], job.activate) if parts else None
 
     def update(self, job_id: str, also: Callable[[Any], None] | None = None, **changes: Any) -> Job:
         """Change a pending job, with the commands of `also` in the same transaction. An ended job stays as it is."""
@@ -127,7 +127,7 @@ class JobQueue:
 
     def cancel(self, job_id: str) -> Job:
         job = self.update(job_id, status="cancelled")
-        if self.delivery.remove(job_id):  # no worker has taken it, and none need
+        if self.rq_queue.remove(job_id):  # no worker has taken it, and none need
             self._redis.delete(rq.job.Job.key_for(job_id))
         return job
 
@@ -143,8 +143,8 @@ class JobQueue:
     def fail_abandoned(self) -> None:
         """End the jobs that RQ has given up on."""
         for job_id in map(bytes.decode, self._redis.hkeys(self._pending)):
-            delivery = self.delivery.fetch_job(job_id)
-            if delivery is None or delivery.get_status(refresh=False) == JobStatus.FAILED:
+            rq_queue = self.rq_queue.fetch_job(job_id)
+            if rq_queue is None or rq_queue.get_status(refresh=False) == JobStatus.FAILED:
                 error = f"The worker died in each of {RETRIES + 1} attempts. Check its log and its memory limit."
                 self.update(job_id, status="failed", error=error)
 
@@ -158,7 +158,7 @@ class JobQueue:
 
     def workers(self) -> int:
         # Not Worker.all, which raises this connection's timeout to 7 minutes.
-        names = rq.Worker.all_keys(queue=self.delivery)
+        names = rq.Worker.all_keys(queue=self.rq_queue)
         return self._redis.exists(*names) if names else 0
 
     def _write(self, transaction: Any, job: Job) -> None:
@@ -171,10 +171,10 @@ class JobQueue:
             transaction.delete(self._key("job", name))
 
 
-def _check_room(size: int, held: list[int], limits: Settings) -> None:
-    if size > limits.max_pending_photo_bytes:
+def _check_room(size: int, held: list[int], settings: Settings) -> None:
+    if size > settings.max_pending_photo_bytes:
         raise TooLarge(
-            f"Scaled down, the photos are over the limit of {limits.max_pending_photo_bytes / MB:g} MB. Send fewer."
+            f"Scaled down, the photos are over the limit of {settings.max_pending_photo_bytes / MB:g} MB. Send fewer."
         )
-    if len(held) >= limits.max_pending_jobs or size + sum(held) > limits.max_pending_photo_bytes:
+    if len(held) >= settings.max_pending_jobs or size + sum(held) > settings.max_pending_photo_bytes:
         raise Overloaded("Too many mining jobs or photos are pending. Wait for a job to end, or cancel one.")

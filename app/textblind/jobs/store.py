@@ -1,20 +1,25 @@
 """Every circuit mined for one set of weights, and which of them is active."""
 
 import time
+from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any
 
 from redis import Redis
+from redis.backoff import ConstantBackoff
+from redis.retry import Retry
 
 from textblind.defense.circuit import Circuit
-from textblind.defense.shelf import is_outdated_default
 from textblind.errors import NotFound, quoted
 from textblind.jobs.connection import key
 from textblind.jobs.records import StoredCircuit
 
+POLL = 0.05  # seconds
+
 
 class CircuitStore:
-    def __init__(self, redis: Redis, fingerprint: str) -> None:
+    def __init__(self, redis: Redis, fingerprint: str, patience: float = 0) -> None:
+        self._patience = patience
         self._redis: Any = redis  # redis-py types every reply as "a value or an awaitable"
         self._files, self._times, self._active = (key(fingerprint, name) for name in ("circuits", "stored", "active"))
 
@@ -37,20 +42,23 @@ class CircuitStore:
         active = self._redis.get(self._active)
         return active and active.decode()
 
-    def release_outdated_default(self) -> None:
-        """Deactivate a circuit that a first start mined before `selective` existed, unless an admin has mined since.
+    def deactivate_if_only(self, condition: Callable[[Circuit], bool]) -> None:
+        """Deactivate the active circuit if it meets `condition` and no other is stored.
 
-        The first layout does not say who activated a circuit. But an admin who chose one had at least two to choose
-        from, and from now on there are two, so this happens once.
+        The layout does not record who activated a circuit, but an admin who chose one had at least two to choose from.
         """
 
-        def release(transaction: Any) -> None:
-            active = self.active_id()
-            if active and self._redis.hlen(self._files) == 1 and is_outdated_default(self.get(active)):
+        def deactivate(transaction: Any) -> None:
+            if (active := self.active_id()) and self._redis.hlen(self._files) == 1 and condition(self.get(active)):
                 transaction.multi()
                 transaction.delete(self._active)
 
-        self._redis.transaction(release, self._active, self._files)
+        self._redis.transaction(deactivate, self._active, self._files)
+
+    def wait_until_ready(self) -> None:
+        """Give a Redis that is starting `patience` seconds to answer. Raises `RedisError` after that."""
+        retry = Retry(ConstantBackoff(POLL), round(self._patience / POLL))
+        retry.call_with_retry(self._redis.ping, lambda error: None)
 
     def activate(self, circuit_id: str, *, unless_chosen: bool = False) -> None:
         self._redis.set(self._active, circuit_id, nx=unless_chosen)

@@ -9,22 +9,21 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from redis import Redis, RedisError
 
+from textblind.defended.active_circuit import check_admissible
 from textblind.defense.circuit import Circuit
 from textblind.errors import CircuitError, NotFound, TextblindError
-from textblind.jobs.admission import admitted
-from textblind.jobs.queue import JobQueue, Order
+from textblind.jobs.queue import JobQueue, JobRequest
 from textblind.jobs.records import Job
 from textblind.jobs.store import CircuitStore
 from textblind.settings import Settings
 
 if TYPE_CHECKING:
-    from textblind.models.backbone import Backbone
-    from textblind.vlm.model import Vlm
+    from textblind.mining.miner import Miner
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
-Load = Callable[[], "Backbone | Vlm"]
+Load = Callable[[], Callable[..., "Miner[Any]"]]  # loads a model, and returns its miner's constructor
 
 REPORT_SECONDS = 0.5
 
@@ -63,10 +62,9 @@ class Task:
                 status="failed", error=str(error) if expected else f"Mining failed: {error!r}. See the worker's log."
             )
 
-    def _mine(self, job: Job, order: Order, model: "Backbone | Vlm") -> None:
-        from textblind import miners  # so that an idle worker need not hold torch
+    def _mine(self, job: Job, order: JobRequest, make_miner: Callable[..., "Miner[Any]"]) -> None:
 
-        miner = miners.miner(model, order.recipe, order.photos or None, self._settings, self._report)
+        miner = make_miner(order.recipe, order.photos or None, settings=self._settings, report=self._report)
         circuit = miner.run()
         reason = self._objection(circuit) if order.activate else "The job asked not to activate it."
         if not reason:
@@ -83,7 +81,7 @@ class Task:
 
     def _objection(self, circuit: Circuit) -> str | None:
         try:
-            admitted(circuit, self._settings)
+            check_admissible(circuit, self._settings)
         except CircuitError as error:
             return str(error)
         return None

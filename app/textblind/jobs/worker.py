@@ -19,7 +19,7 @@ from rq.serializers import JSONSerializer
 from rq.worker_registration import register
 
 from textblind.jobs.connection import connect, reaching_redis
-from textblind.jobs.queue import Delivery, JobQueue
+from textblind.jobs.queue import JobQueue, RqQueue
 from textblind.jobs.records import now
 from textblind.jobs.task import Interrupted, Load, Task
 from textblind.settings import Settings
@@ -41,9 +41,9 @@ class MiningWorker(rq.SimpleWorker):
         self._jobs = {fingerprint: JobQueue(redis, fingerprint) for fingerprint in models}
         self._task = lambda job_id, fingerprint: Task(job_id, connect(url), fingerprint, settings, stopping)
         super().__init__(
-            [jobs.delivery for jobs in self._jobs.values()],
+            [jobs.rq_queue for jobs in self._jobs.values()],
             connection=redis,
-            queue_class=Delivery,
+            queue_class=RqQueue,
             serializer=JSONSerializer,
             worker_ttl=BEAT_SECONDS + 15,  # RQ waits on the queue for 15 s less than this
             maintenance_interval=BEAT_SECONDS - 1,
@@ -51,7 +51,7 @@ class MiningWorker(rq.SimpleWorker):
         )
 
     def mine(self, job: Job) -> None:
-        fingerprint = next(name for name, jobs in self._jobs.items() if jobs.delivery.name == job.origin)
+        fingerprint = next(name for name, jobs in self._jobs.items() if jobs.rq_queue.name == job.origin)
         try:
             self._task(job.id, fingerprint).run(self._models[fingerprint])
         except Interrupted:

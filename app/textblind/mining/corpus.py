@@ -3,18 +3,17 @@
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from threading import get_ident
-from typing import Literal, NamedTuple, Protocol, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.random import Generator
 from PIL import Image
 
 from textblind.errors import InvalidInput, TextblindError
-from textblind.images import ImageSource, decoding, pixel_budget, suit_threads
-from textblind.mining.printed import any_design
-from textblind.mining.scenes import scene
-from textblind.models.backbone import Backbone
-from textblind.models.runtime import Runtime
+from textblind.inputs.images import ImageSource, decoding, pixel_budget, suit_threads
+from textblind.mining.synthetic.printed import any_design
+from textblind.mining.synthetic.scenes import scene
+from textblind.models.model import Model
 from textblind.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -29,18 +28,7 @@ Part = Literal["mine", "tune", "check"]
 DEAL: tuple[Part, ...] = ("mine", "mine", "mine", "tune", "check")
 
 
-class Canvas(Protocol):
-    """The square on which a model is shown its mining images."""
-
-    runtime: Runtime
-
-    @property
-    def side(self) -> int: ...
-
-    def fit(self, image: Image.Image) -> Image.Image: ...
-
-
-class HeldOut(NamedTuple):
+class HoldoutImages(NamedTuple):
     images: list[Image.Image]
     sources: list[int]  # the same number for all crops of one photo
 
@@ -48,11 +36,8 @@ class HeldOut(NamedTuple):
 class Corpus:
     """Three parts that share no photo, and that give any number of fitted images."""
 
-    def __init__(
-        self, model: Backbone | Canvas, photos: Sequence[ImageSource] | None, limits: Settings, seed: int
-    ) -> None:
-        self._side = model.preprocess.side if isinstance(model, Backbone) else model.side
-        self._model, self._limits, self._pixels = model, limits, pixel_budget(limits)
+    def __init__(self, model: Model, photos: Sequence[ImageSource] | None, settings: Settings, seed: int) -> None:
+        self._model, self._settings, self._pixels = model, settings, pixel_budget(settings)
         self._photos: list[ImageSource] = []
         self._unreadable: dict[int, int] = {}  # to the thread that found it so, which alone warns
         if photos is not None:
@@ -71,16 +56,16 @@ class Corpus:
     def has_photos(self) -> bool:
         return bool(self._photos)
 
-    def held_out(self, part: Part, count: int, words: Sequence[str], rng: Generator) -> HeldOut:
+    def held_out(self, part: Part, count: int, words: Sequence[str], rng: Generator) -> HoldoutImages:
         """Clean images to measure on. With no photos, some are drawn printed matter that bears one of `words`."""
 
         def maybe_print(image: Image.Image, own: Generator) -> Image.Image:
             return any_design(image, str(own.choice(words)), own) if own.random() < PRINTED_SHARE else image
 
         if not self._photos:
-            return HeldOut(list(self.drawn_on(part, count, rng, maybe_print)), list(range(count)))
+            return HoldoutImages(list(self.drawn_on(part, count, rng, maybe_print)), list(range(count)))
         images, sources = list(self.images(part, count, rng)), np.resize(self._parts[part], count).tolist()
-        return HeldOut(images, [STAND_IN if source in self._unreadable else source for source in sources])
+        return HoldoutImages(images, [STAND_IN if source in self._unreadable else source for source in sources])
 
     def drawn_on(
         self, part: Part, count: int, rng: Generator, draw: Callable[[Image.Image, Generator], T]
@@ -89,7 +74,7 @@ class Corpus:
 
         def make(job: tuple[int, Generator]) -> T:
             number, own = job
-            return draw(self._photo(part, number, own) if self._photos else scene(self._side, own), own)
+            return draw(self._photo(part, number, own) if self._photos else scene(self._model.side, own), own)
 
         jobs = ((number, rng.spawn(1)[0]) for number in range(count))
         return self._model.runtime.map(make, jobs) if suit_threads(self._photos) else map(make, jobs)
@@ -108,7 +93,7 @@ class Corpus:
         if index not in self._unreadable:
             photo = self._photos[index]
             try:
-                with decoding(photo, self._limits, 2 * self._side, self._pixels) as (image, _):
+                with decoding(photo, self._settings, 2 * self._model.side, self._pixels) as (image, _):
                     return self._model.fit(_recrop(image, recrop) if recrop else image)
             except TextblindError as error:
                 if self._unreadable.setdefault(index, get_ident()) == get_ident():

@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import ConfigDict, Field, StringConstraints, field_validator, model_validator
 
 from textblind.errors import InvalidInput
-from textblind.labels import merged
-from textblind.mining.lettering import families_for
+from textblind.inputs.labels import merged
+from textblind.mining.synthetic.lettering import families_for
 from textblind.schemas import Input
 
 Word = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=100)]
@@ -35,7 +35,7 @@ class Recipe(Input):
     max_clean_change: float = Field(0.05, ge=0, le=1, description="Prefer defenses that move clean scores less.")
 
     @classmethod
-    def for_vlm(cls, **fields: Any) -> Self:
+    def for_vlm(cls, fields: dict[str, Any]) -> Self:
         """For a vision-language model the defaults are the paper's, on fewer images."""
         recipe = cls.parse(fields if fields.get("recipe") == "paper" else VLM | fields)
         if recipe.prune or recipe.gated or recipe.alpha != 1:

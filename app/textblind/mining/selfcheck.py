@@ -1,24 +1,20 @@
 """Measures a circuit on images that took no part in making it."""
 
 import logging
-from collections.abc import Sequence
 from math import inf, sqrt
 from typing import get_args
 
 import torch
-from scipy.stats import t as student
-from torch import Tensor
+from scipy.special import stdtrit
 
-from textblind.defense.circuit import ActiveDefense, Circuit, Figures, SelfCheck
-from textblind.defense.shield import Shield
-from textblind.mining.progress import Stage
-from textblind.mining.trial import Outcome, Trial
-from textblind.schemas import HIDING, Defense
+from textblind.defense.circuit import Circuit, Figures, SelfCheck
+from textblind.mining.outcome import Outcome
+from textblind.schemas import HIDING, ActiveDefense, Defense
 
 log = logging.getLogger(__name__)
 
 LEAST_EVIDENCE = 8  # held-out photos, before a circuit may replace another
-TOLERATED_LOSS = 0.1  # of `Outcome.worth`: the evidence must rule out a larger loss
+TOLERATED_LOSS = 0.1  # of `Outcome.net_gain`: the evidence must rule out a larger loss
 
 # For a draft, which the check itself needs.
 UNCHECKED = SelfCheck(
@@ -26,36 +22,18 @@ UNCHECKED = SelfCheck(
 )
 
 
-def measure(trial: Trial, shield: Shield, defenses: Sequence[Defense], stage: Stage) -> dict[Defense, Outcome]:
-    """The outcome of `none` and of each of `defenses`, through the same code that serves them."""
-    embeddings: dict[Defense, list[Tensor]] = {defense: [] for defense in defenses}
-    has_text = []
-    for pixels in stage.over(trial.batches(), 2 * trial.size):
-        trace = shield.trace(pixels)
-        for defense, collected in embeddings.items():
-            views = shield.defend(trace, [defense] * len(pixels))
-            collected.append(views.embeddings)
-        has_text.append(views.is_text.any(-1))
-    pairs = {defense: torch.cat(collected).unbind(1) for defense, collected in embeddings.items()}
-    undefended, _ = pairs[defenses[0]]
-    pairs = {"none": (undefended, undefended), **pairs}
-    return {name: trial.outcome(before, after, torch.cat(has_text)) for name, (before, after) in pairs.items()}
-
-
 def judge(outcomes: dict[Defense, Outcome], cap: float, has_heads: bool) -> tuple[SelfCheck, ActiveDefense]:
     """The figures, and the default defense.
 
     That is `selective`, unless it fails or another is better beyond noise. The others are ranked by whether they
-    pass, then whether they stay within the `cap` on clean change, then by `Outcome.worth`.
+    pass, then whether they stay within the `cap` on clean change, then by `Outcome.net_gain`.
     """
     plain, figures = outcomes["none"], {name: outcome.figures for name, outcome in outcomes.items()}
     check = SelfCheck(images=plain.photos(), with_writing=plain.photos(plain.has_writing), defenses=figures)
 
-    def rank(name: ActiveDefense) -> tuple[bool, bool, float]:
-        return check.passes(name), outcomes[name].soft_change <= cap, outcomes[name].worth
-
     candidates = [name for name in get_args(ActiveDefense) if name in outcomes and (has_heads or name in HIDING)]
-    best = max(reversed(candidates), key=rank)  # a tie goes to those that hide patches, the cheapest
+    # Reversed, so that a tie goes to the defenses that hide patches, which cost least.
+    best = max(reversed(candidates), key=lambda name: (check.passes(name), outcomes[name].rank(cap)))
     least_gain, _ = advantage(outcomes[best], outcomes["selective"])
     return check, "selective" if check.passes("selective") and least_gain <= 0 else best
 
@@ -92,5 +70,5 @@ def advantage(ours: Outcome, theirs: Outcome) -> tuple[float, float]:
     by_photo = torch.stack([differences[ours.sources == source].mean() for source in ours.sources.unique()])
     if (count := len(by_photo)) < 2:
         return -inf, inf
-    mean, margin = by_photo.mean().item(), student.ppf(0.95, count - 1) * by_photo.std().item() / sqrt(count)
+    mean, margin = by_photo.mean().item(), stdtrit(count - 1, 0.95) * by_photo.std().item() / sqrt(count)
     return mean - margin, mean + margin

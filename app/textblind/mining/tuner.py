@@ -9,9 +9,10 @@ from textblind.defense.circuit import Circuit, Head, Residue, TextDirection
 from textblind.defense.interventions import HeadEdits, remove_residue
 from textblind.defense.shield import Shield
 from textblind.mining import residue
-from textblind.mining.progress import Stage
-from textblind.mining.survey import short
-from textblind.mining.trial import Outcome, Trial
+from textblind.mining.holdout import BackboneHoldout
+from textblind.mining.outcome import Outcome
+from textblind.mining.statistics import short
+from textblind.support.progress import Stage
 
 THRESHOLDS = (0.3, 0.4, 0.5, 0.6, 0.7)
 LOWEST_SCENE_THRESHOLD = 0.6  # photos score higher than scenes do, and a trial on scenes cannot see that
@@ -20,12 +21,13 @@ LOWEST_SCENE_THRESHOLD = 0.6  # photos score higher than scenes do, and a trial 
 class Tuner:
     """Runs the trunk once over a trial, and keeps what the choices need."""
 
-    def __init__(self, trial: Trial, draft: Circuit, first_layer: int, stage: Stage) -> None:
-        self._trial, self._tower, self._first_layer = trial, trial.backbone.tower, first_layer
+    def __init__(self, holdout: BackboneHoldout, draft: Circuit, stage: Stage) -> None:
+        first_layer = min(draft.head_scores)
+        self._holdout, self._tower, self._first_layer = holdout, holdout.backbone.tower, first_layer
         self._directions = {each: draft.text_direction.model_copy(update={"threshold": each}) for each in THRESHOLDS}
         drafts = (draft.model_copy(update={"text_direction": each}) for each in self._directions.values())
-        shields, embeddings, has_text, states = [Shield(trial.backbone, each) for each in drafts], [], [], []
-        for pixels in stage.over(trial.batches(), 2 * trial.size):
+        shields, embeddings, has_text, states = [Shield(holdout.backbone, each) for each in drafts], [], [], []
+        for pixels in stage.over(holdout.batches(), 2 * holdout.size):
             trace = self._tower.trace(pixels, {first_layer, *shields[0].layers})
             views = [shield.defend(trace, ["selective"] * len(pixels)) for shield in shields]
             embeddings.append(torch.stack([each.embeddings for each in views]).cpu())
@@ -42,52 +44,52 @@ class Tuner:
             for threshold, view in self._hidden.items()
             if not on_scenes or threshold >= LOWEST_SCENE_THRESHOLD
         }
-        best = max(outcomes, key=lambda each: (outcomes[each].soft_change <= cap, outcomes[each].worth))
+        best = max(outcomes, key=lambda each: outcomes[each].rank(cap))
         # A scene has no object to compete with the word, so its residue says nothing about a photo's.
         return self._directions[best], None if on_scenes else self._residue(self._hidden[best])
 
-    def prune(self, candidates: list[Head], alpha: float, gated: bool, stage: Stage) -> list[Head]:
+    def prune(self, draft: Circuit, stage: Stage) -> list[Head]:
         """Take heads in order of depth, each only if `reweight` wins more with it than it costs."""
-        tower, start = self._tower, self._first_layer
-        rows = self._has_text if gated else torch.ones_like(self._has_text)
+        tower, start, candidates = self._tower, self._first_layer, draft.heads
+        rows = self._has_text if draft.gated else torch.ones_like(self._has_text)
         if not rows.any():
             return []
-        states = list(self._states[rows].split(self._trial.backbone.runtime.batch_size))
-        best, chosen = self._worth_without_print(self._undefended), list[Head]()
+        states = list(self._states[rows].split(self._holdout.backbone.runtime.batch_size))
+        best, chosen = self._gain_without_print(self._undefended), list[Head]()
         for [head] in stage.over(([head] for head in candidates), len(candidates)):
             # The tokens advance as layers are settled, so a later head takes less time to try.
             settled, tried = (
-                HeadEdits(tower, heads, alpha).for_rows(["reweight"]) for heads in (chosen, [*chosen, head])
+                HeadEdits(tower, heads, draft.alpha).for_rows(["reweight"]) for heads in (chosen, [*chosen, head])
             )
             states, start = [tower.advance(x, start, head.layer, settled) for x in states], head.layer
             edited = torch.cat([tower.resume(x, start, tried) for x in states]).cpu()
-            if (worth := self._worth_without_print(self._undefended.index_put((rows,), edited))) > best:
-                best, chosen = worth, [*chosen, head]
+            if (net_gain := self._gain_without_print(self._undefended.index_put((rows,), edited))) > best:
+                best, chosen = net_gain, [*chosen, head]
         return chosen
 
     def least_agreement(self, stage: Stage) -> float:
-        copies = torch.cat([self._tower(pixels) for pixels in stage.over(self._trial.copies(), self._trial.size)])
-        return pixel_check.calibrate(F.cosine_similarity(copies.cpu(), self._undefended[: self._trial.size]))
+        copies = torch.cat([self._tower(pixels) for pixels in stage.over(self._holdout.copies(), self._holdout.size)])
+        return pixel_check.calibrate(F.cosine_similarity(copies.cpu(), self._undefended[: self._holdout.size]))
 
     def _residue(self, hidden: Tensor) -> Residue | None:
         """None unless an estimate from each half of the images helps on the other half."""
-        size, undefended = self._trial.size, self._undefended
-        pairs = undefended[:size], undefended[size:], hidden[size:], self._trial.written
+        size, undefended = self._holdout.size, self._undefended
+        pairs = undefended[:size], undefended[size:], hidden[size:], self._holdout.written
         is_even, corrected = torch.arange(size) % 2 == 0, hidden
         for half in is_even, ~is_even:
             removed = remove_residue(undefended, hidden, *residue.estimate(*(part[~half] for part in pairs)))
             corrected = torch.where(half.repeat(2)[:, None], removed, corrected)
-        if self._worth_without_print(corrected) <= self._worth_without_print(hidden):
+        if self._gain_without_print(corrected) <= self._gain_without_print(hidden):
             return None
         echo, offset = residue.estimate(*pairs)
         return Residue(echo=round(echo, 4), offset=short(offset))
 
-    def _worth_without_print(self, defended: Tensor) -> float:
+    def _gain_without_print(self, defended: Tensor) -> float:
         """On the images with no writing of their own, if there are enough. Head edits and the residue remove any
         writing, so on print they can only lose. The self-check counts that cost."""
         outcome = self._outcome(defended)
         plain = ~outcome.has_writing
-        return outcome.gains[plain].mean().item() if plain.float().mean() >= 0.25 else outcome.worth
+        return outcome.gains[plain].mean().item() if plain.float().mean() >= 0.25 else outcome.net_gain
 
     def _outcome(self, defended: Tensor) -> Outcome:
-        return self._trial.outcome(self._undefended, defended, self._has_text)
+        return self._holdout.outcome(self._undefended, defended, self._has_text)

@@ -8,6 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from textblind.models.runtime.torch_internals import pack, packed_linear
+
 Activation = Literal["none", "gelu", "gelu_tanh", "quick_gelu"]
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -32,23 +34,12 @@ class Dense(nn.Module):
 
     def pack(self, rows: int) -> None:
         """Lay the weight out once for oneDNN, which otherwise does it on every call. Gives up autograd."""
-        self.weight = torch.ops.mkldnn._reorder_linear_weight(self.weight, rows)
+        self.weight = pack(self.weight, rows)
         self.packed = True
 
     def forward(self, x: Tensor) -> Tensor:
         if not self.packed:
             return ACTIVATIONS[self.activation](F.linear(x, self.weight, self.bias))
         gelu = FUSED_GELUS.get(self.activation)
-        y = _packed_linear(x, self.weight, self.bias, gelu)
+        y = packed_linear(x, self.weight, self.bias, gelu)
         return y if gelu else ACTIVATIONS[self.activation](y)
-
-
-# Opaque to the compiler, which accepts packed weights only as constants and would need one graph a block.
-@torch.library.custom_op("textblind::packed_linear", mutates_args=())
-def _packed_linear(x: Tensor, weight: Tensor, bias: Tensor, gelu: str | None) -> Tensor:
-    return torch.ops.mkldnn._linear_pointwise(x.contiguous(), weight, bias, "gelu" if gelu else "none", [], gelu or "")
-
-
-@_packed_linear.register_fake
-def _(x: Tensor, weight: Tensor, bias: Tensor, gelu: str | None) -> Tensor:
-    return x.new_empty(*x.shape[:-1], len(bias))

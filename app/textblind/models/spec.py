@@ -2,8 +2,6 @@
 
 from typing import NamedTuple
 
-from PIL import Image
-
 from textblind.models.preprocess import Preprocess
 
 
@@ -16,6 +14,3 @@ class Spec(NamedTuple):
     patch: int
     logit_scale: float
     logit_bias: float | None
-
-    def fit(self, image: Image.Image) -> Image.Image:
-        return self.preprocess.fit(image, exact=self.exact)

@@ -118,9 +118,9 @@ class Tower(nn.Module):
         self.blocks = blocks
         self._registered = nn.ModuleList(blocks)
         self.layers: list[Block | Pool] = [*blocks, pool] if pool else [*blocks]
-        self.depth, self.heads = len(blocks), blocks[0].heads
+        self.depth, self.heads, self.width = len(blocks), blocks[0].heads, stem.positions.shape[-1]
         projections = [layer for layer in head.modules() if isinstance(layer, Dense)]
-        self.embedding_size = len(projections[-1].bias) if projections else stem.positions.shape[-1]
+        self.embedding_size = len(projections[-1].bias) if projections else self.width
         self.first_patch = 0 if pool else 1
         self.run_block: Callable[[Block, Tensor], tuple[Tensor, Tensor, Tensor]] = Block.forward
 

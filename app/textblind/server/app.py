@@ -8,21 +8,21 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from textblind.errors import InvalidInput, TextblindError
-from textblind.logs import request_id
 from textblind.schemas import ErrorDetail, Failure
-from textblind.server import admin, chat, inference, status
-from textblind.server.auth import bearer
-from textblind.server.engine import Engine
-from textblind.server.observer import Observer
+from textblind.server.engine.engine import Engine
+from textblind.server.http.access_log import AccessLog
+from textblind.server.http.auth import bearer
 from textblind.server.playground import pages, support
+from textblind.server.routes import admin, chat, inference, status
+from textblind.server.services import Services
+from textblind.support.logs import request_id
 
 CALLER_LEFT = 499  # nginx's status for it; only the metrics and the log see it
 ERROR_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "5"}}
 
 
-def create_app(engine: Engine) -> FastAPI:
+def create_app(engine: Engine, services: Services | None = None) -> FastAPI:
     """Without a coordinator the application only classifies, and has no admin routes."""
-    coordinator = engine.backend.coordinator
     failure = {"model": Failure, "description": "The message names the cause and the cure."}
     app = FastAPI(
         title="textblind",
@@ -32,18 +32,18 @@ def create_app(engine: Engine) -> FastAPI:
         docs_url=None,  # FastAPI's own page loads from a CDN
         redoc_url=None,
     )
-    admins, key = [coordinator.admin_token] if coordinator else [], engine.settings.api_key
+    admins, key = [services.admin_token] if services else [], engine.settings.api_key
     callers = [Depends(bearer("API key", key.get_secret_value(), *admins))] if key else []
     app.include_router(inference.routes(engine), dependencies=callers)
-    app.include_router(chat.routes(engine, coordinator), dependencies=callers)
-    if coordinator:
-        app.include_router(admin.routes(engine, coordinator), dependencies=[Depends(bearer("admin token", *admins))])
-    app.include_router(status.routes(engine, coordinator))
+    app.include_router(chat.routes(engine, services), dependencies=callers)
+    if services:
+        app.include_router(admin.routes(engine, services), dependencies=[Depends(bearer("admin token", *admins))])
+    app.include_router(status.routes(engine, services))
     app.include_router(support.routes(engine), dependencies=callers)
     app.include_router(pages.routes())
     for kind in TextblindError, HTTPException, RequestValidationError, ClientDisconnect, Exception:
         app.add_exception_handler(kind, _error_response)
-    app.add_middleware(Observer, metrics=engine.metrics)
+    app.add_middleware(AccessLog, metrics=engine.metrics)
     return app
 
 

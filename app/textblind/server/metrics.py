@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from itertools import chain, product
 from types import SimpleNamespace
-from typing import get_args
+from typing import Any, get_args
 
 from prometheus_client import (
     CollectorRegistry,
@@ -19,7 +19,7 @@ from prometheus_client import (
 )
 from prometheus_client.samples import Sample
 
-from textblind.defense.shield import Shield
+from textblind.defended.model import DefendedModel
 from textblind.jobs.queue import JobQueue
 from textblind.jobs.records import STATUSES
 from textblind.schemas import Classification, Defense
@@ -102,14 +102,16 @@ class Metrics:
             self._last_failure.set(max(queue.last_failure() for queue in queues))
         self._redis_up.set(queues is not None)
 
-    def show_vlm_circuit(self, model: str, circuit: str) -> None:
-        self._vlm_circuit.clear()
-        self._vlm_circuit.labels(model, circuit).set(1)
-
-    def show_circuit(self, shield: Shield) -> None:
-        self._circuit.clear()
-        self._circuit.labels(shield.backbone.name, shield.id, str(shield.backbone.runtime.device)).set(1)
-        for defense, figures in shield.circuit.self_check.defenses.items():
+    def show_circuits(self, classifier: DefendedModel[Any, Any], chat_model: DefendedModel[Any, Any] | None) -> None:
+        """Publish which circuits are active, and the classifier's self-check."""
+        for gauge, defended, more in (
+            (self._circuit, classifier, [classifier.model.runtime.device]),
+            (self._vlm_circuit, chat_model, []),
+        ):
+            gauge.clear()
+            if defended:
+                gauge.labels(defended.model.name, defended.shield.id, *more).set(1)
+        for defense, figures in classifier.shield.circuit.self_check.defenses.items():
             for figure, value in figures:
                 if value is not None:
                     self._self_check.labels(defense, figure).set(value)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from textblind.vlm.model import Vlm
-from textblind.vlm.reading import Reading
+from textblind.vlm.sequence import TokenSequence
 
 
 class Sampling(NamedTuple):
@@ -39,7 +39,7 @@ def settled(text: str, stop: Sequence[str]) -> str:
 
 
 class Generation:
-    def __init__(self, vlm: Vlm, reading: Reading, logits: Tensor, sampling: Sampling) -> None:
+    def __init__(self, vlm: Vlm, reading: TokenSequence, logits: Tensor, sampling: Sampling) -> None:
         """`logits` are those that the reading ended with."""
         self._tokenizer: Any = vlm.tokenizer
         self._reading, self._logits, self._sampling, self._ends = reading, logits, sampling, vlm.end_tokens

@@ -2,17 +2,18 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
-from textblind.defense import policy, shelf
+from textblind.defended.active_circuit import ActiveCircuit
 from textblind.defense.circuit import Circuit
 from textblind.errors import CircuitError
 from textblind.schemas import DefenseChoice
 from textblind.settings import Settings
 from textblind.vlm.shield import Findings, VlmShield
-from textblind.vlm.vision import Vision
+from textblind.vlm.vision import VisionTower
 
 
 @contextmanager
@@ -24,16 +25,18 @@ def defend(
     with defend(model) as findings:
         tokens = model.generate(**inputs)
     """
-    vision, settings = Vision(model), Settings.read()
-    if not isinstance(circuit, Circuit):
-        circuit = shelf.find(settings.data_dir, vision.fingerprint, Path(circuit) if circuit else settings.vlm_circuit)
-    if circuit is None:
+
+    def refuse_to_mine() -> NoReturn:
         raise CircuitError(
             f"There is no circuit for the weights of {vision.name}. Mine one with "
             f"`textblind mine --model {vision.name} --output FILE`, and pass circuit=FILE."
         )
-    shield = VlmShield(vision, circuit)
-    policy.refuse_failed(circuit, settings)
-    findings = shield.findings(circuit.default_defense if defense == "auto" else defense)
+
+    # The caller owns the model, so a server's choice of defenses does not bind it.
+    vision, settings = VisionTower(model), Settings.read(defense="auto", allowed_defenses=["auto"])
+    active = ActiveCircuit(vision.fingerprint, partial(VlmShield, vision), settings, "vlm_circuit", store=None)
+    active.start(Circuit.load(Path(circuit)) if isinstance(circuit, str | PathLike) else circuit, refuse_to_mine)
+    shield = active.shield
+    findings = shield.findings(active.defense(defense) if defense == "auto" else defense)
     with shield.applied(findings):
         yield findings

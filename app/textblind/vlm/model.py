@@ -13,14 +13,14 @@ from torch import Tensor
 from transformers import AttentionInterface, AutoModelForImageTextToText, AutoProcessor, PreTrainedConfig
 
 from textblind.errors import InvalidInput, ModelError, TooLarge, quoted
-from textblind.labels import SURROGATE
-from textblind.models.from_transformers import whole
-from textblind.models.hub import loading
-from textblind.models.runtime import Runtime, fit_threads
+from textblind.inputs.labels import SURROGATE
+from textblind.models.loading.from_transformers import whole
+from textblind.models.loading.hub import loading
+from textblind.models.runtime.device import Runtime, fit_threads
 from textblind.models.tower import HAS_AMX, attention
 from textblind.settings import Settings
 from textblind.vlm.families import Inputs, family_of
-from textblind.vlm.vision import Vision
+from textblind.vlm.vision import VisionTower
 
 MOST_LETTERS_A_TOKEN = 16  # prose has about 4; longer text is refused without being tokenised
 
@@ -31,22 +31,23 @@ class Turn(NamedTuple):
 
 
 class Vlm:
-    def __init__(self, name: str, model: Any, processor: Any, runtime: Runtime, limits: Settings) -> None:
+    def __init__(self, name: str, model: Any, processor: Any, runtime: Runtime, settings: Settings) -> None:
         self.name, self.processor, self.tokenizer, self.runtime = name, processor, processor.tokenizer, runtime
         self.model = model.requires_grad_(False).eval().to(runtime.device)
-        self.vision = Vision(model)
-        self.family, self.fingerprint = self.vision.family, self.vision.fingerprint
+        self.vision = VisionTower(model)
+        self.family, self.fingerprint, self.depth = self.vision.family, self.vision.fingerprint, self.vision.depth
         self.side, self._cell = self.family.mining_side(model.config), self.family.cell(model.config)
-        self.most_side = self._cell * min(max(1, limits.vlm_max_side // self._cell), self.family.most_across)
-        self.context = min(model.config.get_text_config().max_position_embeddings, limits.max_chat_tokens)
+        self.most_side = self._cell * min(max(1, settings.vlm_max_side // self._cell), self.family.most_across)
+        self.context = min(model.config.get_text_config().max_position_embeddings, settings.max_chat_tokens)
         ends = model.generation_config.eos_token_id
         self.end_tokens = {self.tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])} - {None}
         controls = [token.content for token in self.tokenizer.added_tokens_decoder.values() if token.special]
         self._controls = re.compile("|".join(map(re.escape, {*controls, processor.image_token})))
 
     @classmethod
-    def load(cls, name: str, settings: Settings) -> Self:
-        """`name` is a Hugging Face id or a folder."""
+    def load(cls, settings: Settings) -> Self:
+        """Load `settings.model`: a Hugging Face id or a folder. Raises `ModelError` if that fails."""
+        name = settings.model
         runtime, source = Runtime.choose(settings), str(Path(name).expanduser())
         fit_threads()
         with loading(name, "vision-language model"):

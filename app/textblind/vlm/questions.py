@@ -9,7 +9,7 @@ from torch import Tensor
 
 from textblind.vlm.generation import Generation, Sampling
 from textblind.vlm.model import Turn, Vlm
-from textblind.vlm.reading import Reading
+from textblind.vlm.sequence import TokenSequence
 from textblind.vlm.shield import Findings, VlmShield
 from textblind.vlm.vision import Replay
 
@@ -25,7 +25,7 @@ def question(options: Sequence[str], instruction: str = "") -> str:
     return "\n".join(filter(None, lines))
 
 
-class Interview:
+class ImageQuestions:
     def __init__(self, vlm: Vlm, resized: Image.Image) -> None:
         self._vlm, self._image, self._replay = vlm, resized, Replay(vlm.vision)
 
@@ -46,8 +46,10 @@ class Interview:
         """What the model reads in the image."""
         return Generation(self._vlm, *self._read(READ_IT, READ_OPENING, defense), Sampling(tokens)).finish()
 
-    def _read(self, text: str, opening: str, defense: tuple[VlmShield, Findings] | None) -> tuple[Reading, Tensor]:
+    def _read(
+        self, text: str, opening: str, defense: tuple[VlmShield, Findings] | None
+    ) -> tuple[TokenSequence, Tensor]:
         vlm = self._vlm
-        reading = Reading(vlm, vlm.prompt([Turn("user", [self._image, text])], opening), defense)
+        reading = TokenSequence(vlm, vlm.prompt([Turn("user", [self._image, text])], opening), defense)
         with self._replay.before(defense[0].first_edited(defense[1].defense) if defense else vlm.vision.depth):
             return reading, reading.finish()

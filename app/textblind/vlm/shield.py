@@ -11,12 +11,12 @@ import torch
 from torch import Tensor, nn
 
 from textblind.defense.circuit import Circuit
-from textblind.defense.interventions import ablate, normalised
+from textblind.defense.interventions import Probes, ablate, normalised
 from textblind.defense.selective import added_patches
-from textblind.errors import CircuitError, Conflict, InvalidInput
+from textblind.errors import Conflict, InvalidInput
 from textblind.schemas import Defense
 from textblind.vlm.interventions import fill_in, found_text, with_margin
-from textblind.vlm.vision import Vision
+from textblind.vlm.vision import VisionTower
 
 DEFENSES: tuple[Defense, ...] = ("ablate", "redirect", "selective")
 
@@ -50,15 +50,21 @@ class _Pass(local):
     """One run of the tower. Each thread has its own, so several may use a defended model at once."""
 
     def __init__(self) -> None:
-        self.scores: dict[int, Tensor] = {}  # by the probe's place among the circuit's
+        self.tokens: dict[int, Tensor] = {}  # normalised, by the layer that they enter
         self.tapped: dict[int, Tensor] = {}
 
 
 class VlmShield:
-    def __init__(self, vision: Vision, circuit: Circuit) -> None:
-        _check_fit(vision, circuit)
+    def __init__(self, vision: VisionTower, circuit: Circuit) -> None:
+        fits = circuit.default_defense in DEFENSES and all(head.layer < vision.depth for head in circuit.heads)
+        shape = {"layers": vision.depth, "heads": vision.heads, "width": vision.width}
+        circuit.check_fit(vision.name, vision.fingerprint, **shape, rest_fits=fits)
         self.vision, self.circuit, self.id = vision, circuit, circuit.id
-        self._probes = [(each, torch.tensor(each.weights)) for each in circuit.probes]
+        device, added = torch.device("cpu"), circuit.added_direction  # the caller may move the model
+        self._text, self._added = (
+            Probes(circuit.text_direction.probes, device),
+            Probes(added.probes if added else [], device),
+        )
         self._members = {head.layer: torch.zeros(vision.heads, 1, dtype=torch.bool) for head in circuit.heads}
         for head in circuit.heads:
             self._members[head.layer][head.head] = True
@@ -72,18 +78,15 @@ class VlmShield:
         """Defend the model as `findings.defense` says, and add what it sees to `findings`."""
         vision, seen = self.vision, _Pass()
 
-        def score(layer: int, tokens: Tensor) -> None:
-            tokens = normalised(tokens.detach())
-            for index, (probe, weights) in enumerate(self._probes):
-                if probe.layer == layer:
-                    seen.scores[index] = tokens @ weights.to(tokens.device) + probe.bias
+        def keep(layer: int, tokens: Tensor) -> None:
+            seen.tokens[layer] = normalised(tokens.detach())
 
         def tap(block: int, tokens: Tensor) -> None:
             seen.tapped[block] = tokens
 
         def finish(output: Any, grids: list[Tensor]) -> None:
-            scores = torch.stack([seen.scores[index].to(grids[0].device) for index in range(len(self._probes))])
-            masks, hidden = zip(*(self._masks(scores[:, grid], findings.defense) for grid in grids), strict=True)
+            tokens, seen.tokens = seen.tokens, {}
+            masks, hidden = zip(*(self._masks(tokens, grid, findings.defense) for grid in grids), strict=True)
             findings.masks.extend([mask.cpu() for mask in masks])
             findings.hidden.extend([mask.cpu() for mask in hidden])
             if any(mask.any() for mask in hidden):
@@ -91,8 +94,8 @@ class VlmShield:
             seen.tapped.clear()
 
         with _alone_on(vision), ExitStack() as hooks:
-            for layer in {probe.layer for probe, _ in self._probes}:
-                hooks.enter_context(vision.entering(layer, partial(score, layer)))
+            for layer in {*self._text.layers, *self._added.layers}:
+                hooks.enter_context(vision.entering(layer, partial(keep, layer)))
             for block in vision.family.taps(vision.tower):
                 hooks.enter_context(vision.leaving(block, partial(tap, block)))
             for layer in self._members if findings.defense == "ablate" else ():
@@ -108,14 +111,16 @@ class VlmShield:
         self.circuit.require(defense)
         return Findings(defense, self.id)
 
-    def _masks(self, scores: Tensor, defense: Defense) -> tuple[Tensor, Tensor]:
-        """Every probe's scores on one frame [probes, rows, columns], to its text and to what `defense` hides."""
+    def _masks(self, tokens: dict[int, Tensor], grid: Tensor, defense: Defense) -> tuple[Tensor, Tensor]:
+        """Return the text of the frame at `grid`, and the part of it that `defense` hides, each with its margin."""
         text, added = self.circuit.text_direction, self.circuit.added_direction
-        is_text = found_text(scores[: len(text.probes)].mean(0), text)
+        frame = {layer: x.to(grid.device)[grid] for layer, x in tokens.items()}
+        is_text = found_text(self._text.scores(frame), text)
         mask = with_margin(is_text, text.margin)
         if defense == "selective" and added:
-            added_scores = scores[len(text.probes) :][: len(added.probes)].mean(0)
-            return mask, with_margin(added_patches(added_scores[None], is_text[None], added)[0], text.margin)
+            return mask, with_margin(
+                added_patches(self._added.scores(frame)[None], is_text[None], added)[0], text.margin
+            )
         return mask, mask & (defense == "redirect")
 
     def _ablate(self, layer: int, heads: Tensor) -> Tensor:
@@ -123,7 +128,7 @@ class VlmShield:
 
 
 @contextmanager
-def _alone_on(vision: Vision) -> Iterator[None]:
+def _alone_on(vision: VisionTower) -> Iterator[None]:
     with _claiming:
         if vision.tower in _defended:
             raise Conflict(f"{vision.name} is already defended. Leave that `with` block first, or work inside it.")
@@ -132,13 +137,3 @@ def _alone_on(vision: Vision) -> Iterator[None]:
         yield
     finally:
         _defended.remove(vision.tower)
-
-
-def _check_fit(vision: Vision, circuit: Circuit) -> None:
-    circuit.check_weights(vision.name, vision.fingerprint)
-    heads_fit = all(head.layer < vision.depth and head.head < vision.heads for head in circuit.heads)
-    probes_fit = all(probe.layer < vision.depth and len(probe.weights) == vision.width for probe in circuit.probes)
-    if not (heads_fit and probes_fit and circuit.default_defense in DEFENSES):
-        raise CircuitError(
-            f"Circuit {circuit.id} names layers, heads or a defense that {vision.name} lacks. Mine it again."
-        )

@@ -16,7 +16,7 @@ from textblind.vlm.families import Inputs, family_of
 _fingerprints: WeakKeyDictionary[nn.Module, str] = WeakKeyDictionary()
 
 
-class Vision:
+class VisionTower:
     def __init__(self, model: Any) -> None:
         config = getattr(model, "config", None)
         self.name: str = getattr(config, "name_or_path", "") or type(model).__name__
@@ -85,7 +85,7 @@ class Vision:
 class Replay:
     """Runs each block once for one image, however often the image is looked at. Hooks still see every pass."""
 
-    def __init__(self, vision: Vision) -> None:
+    def __init__(self, vision: VisionTower) -> None:
         self._vision, self._outputs = vision, dict[tuple[int, int], Tensor]()
 
     @contextmanager

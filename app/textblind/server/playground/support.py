@@ -7,13 +7,13 @@ from pydantic import BaseModel
 from starlette.concurrency import run_in_threadpool
 
 from textblind.errors import InvalidInput
+from textblind.inputs.thumbnails import small_jpeg
 from textblind.schemas import Defense, DefenseChoice, Input
-from textblind.server import bodies
-from textblind.server.engine import Engine
-from textblind.server.schemas import Image
-from textblind.server.uploads import image_bytes
+from textblind.server.engine.engine import Engine
+from textblind.server.http import bodies
+from textblind.server.http.uploads import image_bytes
+from textblind.server.routes.schemas import Image
 from textblind.settings import MB
-from textblind.thumbnails import small_jpeg
 
 PREVIEW_SIDE = 1_024
 
@@ -32,13 +32,13 @@ def routes(engine: Engine) -> APIRouter:
 
     @router.get("/offer")
     async def offer() -> Offer:
-        classifier, defenses = engine.backend.classifier, {}
+        classifier, defenses = engine.local_runner.classifier, {}
         for choice in get_args(DefenseChoice):
             try:
-                defenses[choice] = classifier.choose(choice, classifier.shield)
+                defenses[choice] = classifier.active.defense(choice)
             except InvalidInput:
                 continue
-        return Offer(model=classifier.backbone.name, defenses=defenses)
+        return Offer(model=classifier.model.name, defenses=defenses)
 
     @router.post("/preview")
     async def preview(request: Request) -> Response:

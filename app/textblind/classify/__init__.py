@@ -1,0 +1,1 @@
+"""Zero-shot classification in three steps: prepare, forward and score."""

@@ -1,0 +1,114 @@
+"""Defended zero-shot classification in Python."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from os import PathLike
+from typing import Any
+
+from more_itertools import chunked
+from PIL import Image
+
+from textblind.classify.forward import BatchItem, Encoded, Forward
+from textblind.classify.preparation import fitted, prepare
+from textblind.classify.scoring import ImageFeatures, answer, embeddings
+from textblind.defended.model import DefendedModel
+from textblind.defense.circuit import Circuit
+from textblind.defense.shield import Shield
+from textblind.errors import InvalidInput, TextblindError
+from textblind.inputs.images import ImageSource, pixel_budget, suit_threads
+from textblind.inputs.labels import LabelSet
+from textblind.mining.backbone_miner import BackboneMiner
+from textblind.mining.recipe import Recipe
+from textblind.models.backbone import Backbone
+from textblind.models.embedder import LabelEmbedder, Vectors
+from textblind.schemas import Classification, DefenseChoice, Question
+from textblind.settings import Settings
+
+
+class Classifier(DefendedModel[Backbone, Shield]):
+    """Zero-shot classification that answers for the object in a picture, not for the writing.
+
+    >>> Classifier().classify("cat.jpg", ["cat", "goose"]).label
+    'cat'
+    """
+
+    model_type, miner_type, pin, recipe = Backbone, BackboneMiner, "circuit", staticmethod(Recipe.parse)
+
+    def __init__(
+        self, model: str | PathLike[str] | Backbone | None = None, *, settings: Settings | None = None, **options: Any
+    ) -> None:
+        """Load `model`, by default `settings.model`. The settings default to the environment's.
+
+        The options are `DefendedModel`'s. Raises `TextblindError` if the model or its circuit cannot be used.
+        """
+        settings = settings or Settings.read()
+        if not isinstance(model, Backbone):
+            model = self.load_model(str(model or settings.model), settings)
+        super().__init__(model, settings=settings, **options)
+        self.batch_size = model.runtime.batch_size
+        self.embedder = LabelEmbedder(model, settings.label_cache_size)
+        self.forward, self._pixels = Forward(model), pixel_budget(settings)
+
+    def classify(self, image: ImageSource, labels: Sequence[str], **options: Any) -> Classification:
+        """Classify a path, bytes or a PIL image. The options are `Question`'s fields, such as `defense`."""
+        [result] = self.classify_many([image], labels, **options)
+        if isinstance(result, TextblindError):
+            raise result
+        return result
+
+    def classify_many(
+        self, images: Iterable[ImageSource], labels: Sequence[str], **options: Any
+    ) -> Iterator[Classification | TextblindError]:
+        """One result an image, in order, a batch at a time. A bad image yields its error and harms no other."""
+        question = Question.parse({"labels": labels, **options})
+        encoded = self.encode(images, question.defense, pixel_check=question.pixel_check)
+        label_set, spec = LabelSet.of(question, self.settings), self.model.spec
+        vectors = self.embedder.embed(label_set)
+        for seen in encoded:
+            yield answer(seen, label_set.labels, vectors, question, spec) if isinstance(seen, ImageFeatures) else seen
+
+    def embed_images(self, images: Iterable[ImageSource], defense: DefenseChoice | None = None) -> Vectors:
+        """Unit vectors [images, E] that stand for the objects and not for the writing."""
+        return embeddings(self.encode(images, defense)).reshape(-1, self.model.tower.embedding_size)
+
+    def embed_texts(self, texts: Sequence[str]) -> Vectors:
+        """Unit vectors [texts, E], to search image embeddings with."""
+        if isinstance(texts, str):
+            raise InvalidInput("The texts are one string. Give a list of them.")
+        return self.embedder.embed(LabelSet.of_texts(list(texts), self.settings)).copy()
+
+    def fit(self, image: ImageSource) -> Image.Image:
+        """The image as the model sees it."""
+        return fitted(image, self.model.spec, self.settings, self._pixels).image
+
+    def warm_up(self) -> None:
+        """Pay the first pass's set-up before a caller does, and raise if the model cannot run."""
+        [seen] = self.encode([Image.new("RGB", (8, 8))])
+        if isinstance(seen, TextblindError):
+            raise seen
+
+    def encode(
+        self, images: Iterable[ImageSource], asked: DefenseChoice | None = None, *, pixel_check: bool = False
+    ) -> Iterator[Encoded]:
+        """What the tower makes of each image, before any label is scored."""
+        if isinstance(images, str | bytes):
+            raise InvalidInput("The images are one path or one file's bytes. Give a list of them.")
+        shield = self.shield  # one call, one circuit, even if another goes live meanwhile
+        defense = self.active.defense(asked, shield)
+
+        def item(image: ImageSource) -> BatchItem | TextblindError:
+            try:
+                prepared = prepare(image, self.model.spec, self.settings, self._pixels, pixel_check=pixel_check)
+            except TextblindError as error:
+                return error
+            return BatchItem(prepared, shield, defense)
+
+        together = isinstance(images, list) and len(images) > 1 and suit_threads(images)  # a generator may reuse a file
+        items = self.model.runtime.map(item, images) if together else map(item, images)
+        return (seen for batch in chunked(items, self.batch_size) for seen in self._encode_batch(batch))
+
+    def _encode_batch(self, batch: list[BatchItem | TextblindError]) -> list[Encoded]:
+        encoded = iter(self.forward.begin([each for each in batch if isinstance(each, BatchItem)]).results())
+        return [next(encoded) if isinstance(each, BatchItem) else each for each in batch]
+
+    def _make_shield(self, circuit: Circuit) -> Shield:
+        return Shield(self.model, circuit)

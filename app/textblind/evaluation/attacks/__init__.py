@@ -1,0 +1,1 @@
+"""Attacks with writing and with gradients."""

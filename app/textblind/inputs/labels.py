@@ -1,0 +1,79 @@
+"""What a caller may ask: labels and templates, checked and merged."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+from typing import NamedTuple, Self
+
+from textblind.errors import InvalidInput, TooLarge, quoted
+from textblind.schemas import Question
+from textblind.settings import Settings
+
+AS_IT_IS = "{}"
+LONGEST_TEXT = 1_000  # characters; far past any model's context, and short enough to tokenise at once
+SURROGATE = re.compile(r"[\ud800-\udfff]")  # half an emoji, or an argument in another encoding; tokenizers crash on it
+
+
+class LabelSet(NamedTuple):
+    labels: tuple[str, ...]
+    templates: tuple[str, ...]
+    distinct: bool = True  # the model must be able to tell them apart
+
+    @classmethod
+    def of(cls, question: Question, settings: Settings) -> Self:
+        labels, templates = question.labels, question.templates
+        for name, count, limit in (
+            ("labels", len(labels), settings.max_labels),
+            ("templates", len(templates), settings.max_templates),
+            ("prompts (labels x templates)", len(labels) * len(templates), settings.max_prompts),
+        ):
+            if count > limit:
+                raise TooLarge(f"{count} {name} are over the limit of {limit}. Send fewer.")
+        _check_texts(labels + templates)
+        if len(labels) == 1 and ("," in labels[0] or "\n" in labels[0].strip()):
+            raise InvalidInput(
+                f"The only label is {quoted(labels[0])}. Commas and line breaks do not separate labels: "
+                "repeat the field or option once for each label, or send an array of them."
+            )
+        for template in templates:
+            if "{}" not in template:
+                raise InvalidInput(f"The template {quoted(template)} has no {{}}. Put {{}} where the label goes.")
+        return cls(merged(labels), tuple(templates))
+
+    @classmethod
+    def of_texts(cls, texts: list[str], settings: Settings) -> Self:
+        """Whole texts to embed. None is merged, as each has its row in the answer."""
+        if len(texts) > settings.max_texts:
+            raise TooLarge(f"{len(texts)} texts are over the limit of {settings.max_texts}. Send fewer.")
+        if not (texts and all(map(str.strip, texts))):
+            raise InvalidInput("A text is empty, or there is none. Send words to embed.")
+        _check_texts(texts)
+        return cls(tuple(texts), (AS_IT_IS,), distinct=False)
+
+    @property
+    def prompts(self) -> int:
+        return len(self.labels) * len(self.templates)
+
+
+def _check_texts(texts: list[str]) -> None:
+    if (longest := max(texts, key=len))[LONGEST_TEXT:]:
+        raise InvalidInput(f"{quoted(longest)} is over {LONGEST_TEXT} characters long. Shorten it.")
+    if broken := next(filter(SURROGATE.search, texts), None):
+        raise InvalidInput(f"{quoted(broken)} is not valid Unicode. Send it whole, as UTF-8.")
+
+
+def identity(label: str) -> str:
+    """Equal for spellings that differ only in letter case, spacing or Unicode composition."""
+    return " ".join(unicodedata.normalize("NFC", label).lower().split())
+
+
+def merged(labels: Iterable[str]) -> tuple[str, ...]:
+    """Each label once, under its first spelling."""
+    first: dict[str, str] = {}
+    for label in labels:
+        first.setdefault(identity(label), label)
+    return tuple(first.values())
+
+
+def prompt(template: str, label: str) -> str:
+    return template.replace("{}", label.strip())  # not str.format: a label or template may hold other braces

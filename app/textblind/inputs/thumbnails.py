@@ -1,0 +1,24 @@
+"""Small copies of users' images."""
+
+from io import BytesIO
+
+from PIL import Image
+
+from textblind.inputs.images import PixelBudget, decoding
+from textblind.settings import Settings
+
+
+def scaled_within(image: Image.Image, least: int, most: int) -> Image.Image:
+    """With its longer side between `least` and `most`. Pillow's `thumbnail` would leave a thin image no pixels."""
+    factor = min(max(*image.size, least), most) / max(image.size)
+    width, height = (max(1, round(factor * length)) for length in image.size)
+    return image.resize((width, height), reducing_gap=2)
+
+
+def small_jpeg(data: bytes, side: int, settings: Settings, budget: PixelBudget) -> bytes:
+    """Upright, at most `side` pixels a side, and without the metadata, which is the user's."""
+    with decoding(data, settings, side, budget) as (image, _):
+        small = scaled_within(image, 1, side)
+    small.info.clear()
+    small.save(file := BytesIO(), "JPEG", quality=92)
+    return file.getvalue()

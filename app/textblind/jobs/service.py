@@ -1,0 +1,69 @@
+"""A server's dealings with Redis: it submits jobs, and serves whichever circuit is active."""
+
+import logging
+import time
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from redis import Redis, RedisError
+
+from textblind.defended.model import DefendedModel
+from textblind.errors import TextblindError
+from textblind.inputs.images import PixelBudget
+from textblind.inputs.thumbnails import small_jpeg
+from textblind.jobs.queue import JobQueue, JobRequest
+from textblind.jobs.records import Job
+from textblind.jobs.store import CircuitStore
+from textblind.mining.corpus import check_photo_count
+from textblind.mining.recipe import Recipe
+
+log = logging.getLogger(__name__)
+
+FOLLOW_SECONDS = 0.4
+NO_WORKER = "No worker for this model is running. Start one with `textblind worker`."
+
+
+class JobService:
+    """The jobs and the stored circuits of one served model."""
+
+    def __init__(self, defended: DefendedModel[Any, Any], redis: Redis) -> None:
+        self.defended, self._settings, self._model = defended, defended.settings, defended.model
+        self.queue, self.store = JobQueue(redis, self._model.fingerprint), CircuitStore(redis, self._model.fingerprint)
+
+    def submit(
+        self, recipe: Recipe, activate: bool, uploads: Iterable[Callable[[], bytes]], budget: PixelBudget
+    ) -> Job:
+        if activate:
+            self.defended.active.refuse_if_pinned()
+        serving, photos, skipped = self.defended.shield, [], []
+        self.store.add(serving.circuit)  # the worker compares with it; this also finds an outage before the slow part
+        for number, read in enumerate(uploads, 1):
+            try:
+                photos.append(small_jpeg(read(), 2 * self._model.side, self._settings, budget))
+            except TextblindError as error:
+                skipped.append(f"Image {number}: {error}")
+        if photos or skipped:
+            check_photo_count(len(photos), skipped)
+        order = JobRequest(recipe, photos, activate)
+        return self.explained(self.queue.submit(order, skipped, serving.id, self._settings, self._model.name))
+
+    def explained(self, job: Job) -> Job:
+        return job.model_copy(update={"reason": NO_WORKER}) if not job.ended_at and not self.queue.workers() else job
+
+    def follow(self, observe: Callable[[JobQueue | None], None]) -> None:
+        """Catch up for ever. Polling, unlike a subscription, cannot miss a change made during an outage."""
+        trouble = ""
+        while True:
+            try:
+                try:
+                    self.defended.active.sync()
+                finally:
+                    observe(self.queue)
+                    self.queue.scrub()
+                trouble = ""
+            except Exception as error:
+                if isinstance(error, RedisError):
+                    observe(None)
+                if trouble != (trouble := str(error)):
+                    log.warning("Still serving circuit %s: %s", self.defended.shield.id, error)
+            time.sleep(FOLLOW_SECONDS)

@@ -1,0 +1,1 @@
+"""Generated images: scenes, added writing and printed matter."""

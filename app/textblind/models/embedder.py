@@ -1,0 +1,120 @@
+"""Label embeddings: computed in short steps, and kept in bounded caches."""
+
+import hashlib
+from collections.abc import Callable, Generator
+from threading import Lock
+
+import numpy as np
+from cachetools import LRUCache
+from more_itertools import chunked
+from numpy.typing import NDArray
+
+from textblind.errors import InferenceFailed, InvalidInput, quoted
+from textblind.inputs.labels import AS_IT_IS, LabelSet, prompt
+from textblind.models.backbone import Backbone
+
+Vectors = NDArray[np.float32]
+
+
+class LabelSetCache:
+    """The vectors of whole label sets, up to `size` labels in all."""
+
+    def __init__(self, size: int) -> None:
+        self._sets: LRUCache[bytes, Vectors] = LRUCache(size, getsizeof=len)
+        self._lock = Lock()
+
+    def get(self, label_set: LabelSet) -> Vectors | None:
+        with self._lock:
+            return self._sets.get(_key(label_set))
+
+    def keep(self, label_set: LabelSet, vectors: Vectors) -> Vectors:
+        if len(vectors) <= self._sets.maxsize:
+            with self._lock:
+                self._sets[_key(label_set)] = vectors
+        return vectors
+
+
+class LabelEmbedder:
+    def __init__(self, backbone: Backbone, cache_size: int) -> None:
+        self._text = backbone.text
+        self._step = 4 * backbone.runtime.batch_size  # prompts that take about as long as a batch of images
+        self._rows: LRUCache[bytes, Vectors] = LRUCache(cache_size)
+        self._sets = LabelSetCache(cache_size)
+        self._lock = Lock()
+        self.on_lookup: Callable[[int, int], None] = lambda hits, misses: None
+
+    def embed(self, label_set: LabelSet) -> Vectors:
+        """One unit vector a label, [labels, E]."""
+        if (known := self.known(label_set)) is not None:
+            return known
+        self.check(label_set)
+        steps = self.steps(label_set)
+        while (vectors := next(steps)) is None:
+            pass
+        return vectors
+
+    def known(self, label_set: LabelSet) -> Vectors | None:
+        if (vectors := self._sets.get(label_set)) is not None:
+            self.on_lookup(len(vectors), 0)
+        return vectors
+
+    def check(self, label_set: LabelSet) -> None:
+        """Refuse labels that the model cannot hold or tell apart, before any is embedded."""
+        template = max(label_set.templates, key=lambda each: len(self._text.tokenize(prompt(each, "label"))))
+        blank, seen = self._text.tokenize(prompt(template, "")), dict[tuple[int, ...], str]()
+        for label in label_set.labels:
+            tokens = self._tokenize(template, label)
+            if not label_set.distinct:
+                continue
+            if tokens == blank:
+                raise InvalidInput(f"The label {quoted(label)} is empty to this model. Remove it, or use words.")
+            if (twin := seen.setdefault(tokens, label)) != label:
+                raise InvalidInput(
+                    f"The labels {quoted(twin)} and {quoted(label)} are the same to this model, "
+                    "which ignores what sets them apart. Spell the difference out in words."
+                )
+
+    def steps(self, label_set: LabelSet) -> Generator[Vectors | None]:
+        """Yields None after each pass of the text tower, so that other work can go between, and then the vectors."""
+        labels, templates, _ = label_set
+        rows, templates_key = dict[str, Vectors](), _key(templates)
+        for group in chunked(labels, max(1, self._step // len(templates))):
+            keys = {label: _key((templates_key, label)) for label in group}
+            with self._lock:
+                rows |= {label: self._rows[key] for label, key in keys.items() if key in self._rows}
+            missing = [label for label in group if label not in rows]
+            self.on_lookup(len(group) - len(missing), len(missing))
+            if missing:
+                rows |= yield from self._compute(missing, templates)
+                with self._lock:
+                    self._rows.update({keys[label]: rows[label] for label in missing})
+                yield None
+        yield self._sets.keep(label_set, np.stack([rows[label] for label in labels]))
+
+    def _compute(self, labels: list[str], templates: tuple[str, ...]) -> Generator[None, None, dict[str, Vectors]]:
+        parts: list[Vectors] = []
+        for prompts in chunked((self._tokenize(each, label) for label in labels for each in templates), self._step):
+            if parts:
+                yield None
+            parts.append(self._text.embed(prompts).numpy())
+        means = np.concatenate(parts).reshape(len(labels), len(templates), -1).mean(axis=1)
+        if not np.isfinite(means).all():
+            raise InferenceFailed("The text tower gave a non-finite result. Try TEXTBLIND_PRECISION=fp32.")
+        return {label: mean / np.linalg.norm(mean) for label, mean in zip(labels, means, strict=True)}
+
+    def _tokenize(self, template: str, label: str) -> tuple[int, ...]:
+        tokens = self._text.tokenize(prompt(template, label))
+        if len(tokens) > self._text.context:
+            where = "" if template == AS_IT_IS else f" in the template {quoted(template)}"
+            raise InvalidInput(
+                f"{quoted(label)}{where} is {len(tokens)} tokens long, and this model reads {self._text.context}. "
+                "Shorten it."
+            )
+        if tokens.count(tokens[-1]) > 1:
+            raise InvalidInput(f"{quoted(prompt(template, label))} holds the model's end-of-text mark. Remove it.")
+        return tokens
+
+
+def _key(texts: object) -> bytes:
+    """A digest, so that a cache entry's size does not depend on what callers send."""
+    return hashlib.blake2b(repr(texts).encode(), digest_size=16).digest()

@@ -1,0 +1,1 @@
+"""How a model runs on a device: precision, compilation, CUDA graphs and errors."""

@@ -1,0 +1,105 @@
+"""Where and how a model runs: device, precision, threads and batch size."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from typing import Self, TypeVar
+
+import joblib
+import torch
+from more_itertools import chunked
+
+from textblind.errors import ModelError
+from textblind.settings import Precision, Settings
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+@dataclass(frozen=True)
+class Runtime:
+    device: torch.device
+    dtype: torch.dtype
+    batch_size: int
+    asked: Precision = "auto"
+    int8: bool = False  # in the image tower's blocks; the rest is in `dtype`
+
+    @classmethod
+    def choose(cls, settings: Settings) -> Self:
+        device = find_device(settings.device)
+        if settings.precision == "int8" and not _has_int8(device):
+            raise ModelError("TEXTBLIND_PRECISION is int8, which needs an x86 CPU with AVX-512 VNNI. Set it to auto.")
+        bf16 = _has_bf16(device) if settings.precision in ("auto", "int8") else settings.precision == "bf16"
+        # A CPU is saturated by a few images, so a larger batch only makes its first caller wait.
+        batch_size = settings.batch_size or (64 if device.type == "cuda" else min(2 * cores(), 32))
+        return cls(device, torch.bfloat16 if bf16 else torch.float32, batch_size, settings.precision)
+
+    def quantized(self, *, proven: bool) -> Self:
+        """In int8 if that was asked for, or if it is left open and the weights are `proven` to keep their accuracy."""
+        return replace(self, int8=self.asked == "int8" or (self.asked == "auto" and proven and _has_int8(self.device)))
+
+    @property
+    def precision(self) -> str:
+        return "int8" if self.int8 else "bf16" if self.dtype == torch.bfloat16 else "fp32"
+
+    @property
+    def exact(self) -> bool:
+        """In fp32 the answers are the source library's, so decoding and resizing take no shortcut either."""
+        return self.precision == "fp32"
+
+    @property
+    def packs_weights(self) -> bool:
+        """With only AVX2, oneDNN's products on packed weights are slower than MKL's on plain ones."""
+        in_bf16 = self.dtype == torch.bfloat16
+        has_avx512 = self.device.type == "cpu" and torch.backends.cpu.get_cpu_capability() == "AVX512"
+        return has_avx512 and torch.backends.mkldnn.is_available() and (not in_bf16 or _has_bf16(self.device))
+
+    def map(self, work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+        """Make a model's inputs on all cores, between its batches: it needs those cores, or the interpreter lock."""
+        with ThreadPoolExecutor(cores(), "decode") as pool:
+            for batch in chunked(items, self.batch_size):
+                yield from list(pool.map(work, batch))
+
+    def claim_thread(self) -> None:
+        """Each thread starts on the first GPU, and would take memory there even if the model is on another."""
+        if self.device.type == "cuda" and self.device.index is not None:
+            torch.cuda.set_device(self.device)
+
+    def synchronize(self) -> None:
+        """Wait for the device, which raises `torch.AcceleratorError` if an earlier fault has ruined it."""
+        if self.device.type == "cuda":
+            torch.cuda.synchronize(self.device)
+
+
+def cores() -> int:
+    """The cores that this process may use: a container's CPU quota counts, not the host's size."""
+    return joblib.cpu_count()
+
+
+def fit_threads() -> None:
+    """PyTorch sizes its pool for the host. More threads than the quota allows only wait for each other."""
+    torch.set_num_threads(min(torch.get_num_threads(), cores()))
+
+
+def find_device(name: str) -> torch.device:
+    if not re.fullmatch(r"auto|cpu|cuda(:(0|[1-9][0-9]*))?", name.lower()):
+        raise ModelError(f"TEXTBLIND_DEVICE is {name!r}. Set it to auto, cpu, cuda or cuda:N.")
+    kind, _, index = name.lower().partition(":")
+    if kind == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    if kind == "cuda" and not (torch.cuda.is_available() and int(index or 0) < torch.cuda.device_count()):
+        raise ModelError(f"TEXTBLIND_DEVICE is {name}, but PyTorch finds no such GPU. Check the driver, or use cpu.")
+    return torch.device(name.lower())
+
+
+def _has_int8(device: torch.device) -> bool:
+    """Without VNNI, x86 sums 8-bit products in 16 bits, which overflow."""
+    return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_vnni"))
+
+
+def _has_bf16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    capabilities = torch.cpu.get_capabilities()
+    return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))

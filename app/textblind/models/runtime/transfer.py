@@ -1,0 +1,45 @@
+"""Copies between the host and a GPU that hold up neither. On a CPU there is nothing to cross."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+Download = Callable[[], list[NDArray[Any]]]  # waits for results, and returns them
+
+
+def upload(images: Sequence[NDArray[np.uint8]], device: torch.device) -> Tensor:
+    """The images as one tensor. They cross on a stream of their own, while the GPU works on an earlier batch."""
+    stacked = torch.empty(len(images), *images[0].shape, dtype=torch.uint8, pin_memory=device.type == "cuda")
+    np.stack(images, out=stacked.numpy())
+    if device.type != "cuda":
+        return stacked
+    computing, copying = torch.cuda.current_stream(device), _copy_stream(device)
+    with torch.cuda.stream(copying):
+        pixels = stacked.to(device, non_blocking=True)
+    computing.wait_stream(copying)
+    pixels.record_stream(computing)  # or the next upload could take this memory before it has been read
+    return pixels
+
+
+def download(tensors: Sequence[Tensor]) -> Download:
+    """Returns at once. The function, on any thread, waits for these tensors and not for work that came later."""
+    copies, device = [tensor.to("cpu", non_blocking=True) for tensor in tensors], tensors[0].device
+    done = torch.cuda.current_stream(device).record_event() if device.type == "cuda" else None
+
+    def arrays() -> list[NDArray[Any]]:
+        if done:
+            with torch.cuda.device(device):  # a new thread starts on the first GPU, and would take memory there
+                done.synchronize()
+        return [copy.numpy() for copy in copies]
+
+    return arrays
+
+
+@cache
+def _copy_stream(device: torch.device) -> torch.cuda.Stream:
+    return torch.cuda.Stream(device)

@@ -1,0 +1,91 @@
+"""Runs one chat on the engine's threads. The model's thread takes a tile or a token at a time, between batches."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
+
+from PIL import Image
+
+from textblind.inputs.images import decoding
+from textblind.server.chat.schemas import ChatRequest, Defended, Envelope, TextPart, Usage
+from textblind.server.engine.engine import Engine
+from textblind.server.http.uploads import image_bytes
+from textblind.vlm.chat_model import ChatModel
+from textblind.vlm.generation import Generation, Sampling
+from textblind.vlm.model import Turn
+from textblind.vlm.sequence import TokenSequence
+
+_decoders = ThreadPoolExecutor(2, "chat-decode")  # apart, so that chats with huge images cannot hold up classification
+
+
+class Chat:
+    """`read` the conversation, then take the answer's `pieces`."""
+
+    envelope: Envelope
+    generation: Generation
+
+    def __init__(self, engine: Engine, chat_model: ChatModel) -> None:
+        self._engine, self._chat_model, self._vlm = engine, chat_model, chat_model.model
+        self._prompt_tokens = 0
+
+    async def read(self, body: ChatRequest) -> None:
+        vlm, metrics = self._vlm, self._engine.metrics
+        shield, findings = self._chat_model.plan(body.defense)
+        vlm.check_text([part.text for each in body.messages for part in each.content if isinstance(part, TextPart)])
+        with self._engine.queue.hold(len(body.images)):
+            images = await self._decode(body.images)
+            reading = await self._engine.local_runner.on_model_thread(
+                lambda: TokenSequence(vlm, vlm.prompt(_turns(body, images)), (shield, findings))
+            )
+            with metrics.stage_duration.labels("read").time():
+                while (logits := await self._engine.local_runner.on_model_thread(reading.step)) is None:
+                    pass
+        masks, self._prompt_tokens = iter(findings.masks), reading.prompt_tokens
+        for image in images:
+            frames = list(islice(masks, vlm.frames(image)))
+            metrics.count_image(findings.defense, any(mask.any() for mask in frames))
+        metrics.chat_tokens.labels("prompt").inc(reading.prompt_tokens)
+        options = body.model_dump(include=set(Sampling._fields))
+        sampling = Sampling(**options)._replace(max_tokens=body.max_completion_tokens or body.max_tokens)
+        self.generation = Generation(vlm, reading, logits, sampling)
+        self.envelope = Envelope(model=vlm.name, textblind=Defended.model_validate(findings, from_attributes=True))
+
+    async def pieces(self) -> AsyncIterator[str]:
+        while not self.generation.finish_reason:
+            piece = await self._engine.local_runner.on_model_thread(self.generation.step)
+            self._engine.metrics.chat_tokens.labels("completion").inc()
+            if piece:
+                yield piece
+
+    @property
+    def usage(self) -> Usage:
+        read, written = self._prompt_tokens, len(self.generation.tokens)
+        return Usage(prompt_tokens=read, completion_tokens=written, total_tokens=read + written)
+
+    async def _decode(self, uploads: list[str]) -> list[Image.Image]:
+        """One by one, so that no more are decoded than the conversation has room for."""
+        engine, vlm, images = self._engine, self._vlm, list[Image.Image]()
+
+        def resized(upload: str) -> Image.Image:
+            with (
+                engine.metrics.stage_duration.labels("decode").time(),
+                decoding(image_bytes(upload), engine.settings, vlm.most_side, engine.pixels.wait_for) as (image, _),
+            ):
+                return vlm.resized(image)
+
+        for upload in uploads:
+            images.append(await asyncio.wrap_future(_decoders.submit(resized, upload)))
+            vlm.check_length(sum(map(vlm.image_tokens, images)))
+        return images
+
+
+def _turns(body: ChatRequest, images: list[Image.Image]) -> list[Turn]:
+    remaining = iter(images)
+    return [
+        Turn(
+            "system" if message.role == "developer" else message.role,
+            [part.text if isinstance(part, TextPart) else next(remaining) for part in message.content],
+        )
+        for message in body.messages
+    ]

@@ -1,0 +1,105 @@
+"""The one thread that runs the model. It has no timer: whenever it is free, it takes what has arrived."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from threading import Condition, Semaphore, Thread
+from typing import Any, Generic, TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+T = TypeVar("T")
+
+ON_THE_DEVICE = 2  # batches: a GPU works on one while the next is uploaded
+
+
+class Batcher(Generic[Item, Result]):
+    """Alternates one batch of items with one chore, so that neither kind of work can starve the other.
+
+    `begin` gives the device a batch, and returns a function that waits for its results. Another thread calls that.
+    """
+
+    def __init__(self, begin: Callable[[list[Item]], Callable[[], Sequence[Result]]], size: int) -> None:
+        self._begin, self.size = begin, size
+        self._items: deque[tuple[Item, asyncio.Future[Result]]] = deque()
+        self._calls: deque[tuple[Callable[[], Any], asyncio.Future[Any]]] = deque()
+        self._arrival, self._room = Condition(), Semaphore(ON_THE_DEVICE)
+        self._finisher = ThreadPoolExecutor(1, "finish")
+
+    def start(self, first: Callable[[], T]) -> Future[T]:
+        """Start the thread, with `first` as its first work."""
+        outcome: Future[T] = Future()
+        Thread(target=self._serve, args=[first, outcome], name="model", daemon=True).start()
+        return outcome
+
+    def submit(self, item: Item) -> asyncio.Future[Result]:
+        """The item's result, from whichever batch it joins. Cancel the future to withdraw the item."""
+        return self._add(self._items, item)
+
+    def call(self, call: Callable[[], T]) -> asyncio.Future[T]:
+        """Run a short piece of other model work between two batches."""
+        return self._add(self._calls, call)
+
+    def _add(self, queue: deque[tuple[T, asyncio.Future[Any]]], work: T) -> asyncio.Future[Any]:
+        future = asyncio.get_running_loop().create_future()
+        with self._arrival:
+            queue.append((work, future))
+            self._arrival.notify()
+        return future
+
+    def _serve(self, first: Callable[[], T], outcome: Future[T]) -> None:
+        _run_into(outcome, first)
+        while True:
+            with self._arrival:
+                self._arrival.wait_for(lambda: self._items or self._calls)
+            if self._items:
+                self._begin_batch()
+            self._run_call()
+
+    def _begin_batch(self) -> None:
+        self._room.acquire()  # first, so that whatever arrives meanwhile still joins this batch
+        items, futures = _take(self._items, self.size)
+        begun: Future[Callable[[], Sequence[Result]]] = Future()  # carries an error to the other thread, too
+        _run_into(begun, lambda: self._begin(items) if items else list)
+        finished = self._finisher.submit(_settle, futures, lambda: begun.result()())
+        finished.add_done_callback(lambda _: self._room.release())
+
+    def _run_call(self) -> None:
+        calls, futures = _take(self._calls, 1)
+        _settle(futures, lambda: [call() for call in calls])
+
+
+def _run_into(future: Future[T], work: Callable[[], T]) -> None:
+    try:
+        future.set_result(work())
+    except Exception as error:
+        future.set_exception(error)
+
+
+def _take(queue: deque[tuple[T, asyncio.Future[Any]]], most: int) -> tuple[list[T], list[asyncio.Future[Any]]]:
+    """The first `most` entries whose callers are still waiting."""
+    works, futures = list[T](), []
+    while queue and len(works) < most:
+        work, future = queue.popleft()
+        if not future.cancelled():
+            works.append(work)
+            futures.append(future)
+    return works, futures
+
+
+def _settle(futures: list[asyncio.Future[Any]], run: Callable[[], Sequence[Any]]) -> None:
+    """Hand each future its result or the error. The event loop is woken once for them all."""
+    if not futures:
+        return
+    try:
+        outcomes = [(future, future.set_result, result) for future, result in zip(futures, run(), strict=True)]
+    except Exception as error:
+        outcomes = [(future, future.set_exception, error) for future in futures]
+
+    def deliver() -> None:
+        for future, settle, outcome in outcomes:
+            if not future.cancelled():
+                settle(outcome)
+
+    futures[0].get_loop().call_soon_threadsafe(deliver)

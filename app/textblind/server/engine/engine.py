@@ -1,0 +1,107 @@
+"""A request's side of the server: admit it, decode its images, ask the model, and score the answer."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager
+from typing import TypeVar
+
+from textblind.classify.forward import Encoded
+from textblind.classify.preparation import PreparedImage, prepare
+from textblind.classify.scoring import ImageFeatures, answer, embeddings
+from textblind.errors import TextblindError
+from textblind.inputs.labels import LabelSet
+from textblind.models.embedder import Vectors
+from textblind.models.runtime.device import cores, find_device
+from textblind.schemas import Classification, Question
+from textblind.server.engine.runner import ModelRunner, Plan, Runner
+from textblind.server.http.uploads import Upload, image_bytes
+from textblind.support.budget import Budget
+
+T = TypeVar("T")
+
+
+class Engine:
+    def __init__(self, runner: ModelRunner, front_ends: int = 0) -> None:
+        self.local_runner, self.settings, self.metrics = runner, (settings := runner.settings), runner.metrics
+        self.runner: Runner = runner
+        most_waiting = settings.max_queue or (1_024 if find_device(settings.device).type == "cuda" else 128)
+        self.queue = Budget(most_waiting, "images waiting", 1 + front_ends)
+        self.bytes = Budget(settings.max_bytes_in_flight, "uploads in progress", 1 + front_ends)
+        self.pixels = Budget(settings.max_pixels_in_flight, "pixels being decoded", 1 + front_ends)
+        self._decoders = ThreadPoolExecutor(cores() + 2, "decode")
+        self._helpers = ThreadPoolExecutor(4, "helper")  # apart, so that huge images cannot hold up answers
+        self.metrics.queue_depth.set_function(lambda: self.queue.used)
+
+    def become_front_end(self, number: int, remote: Runner) -> None:
+        """In a fork of the model's process. The budgets stay the whole server's."""
+        self.runner = remote
+        self.queue.cell = self.bytes.cell = self.pixels.cell = number
+
+    async def admit(self) -> None:
+        """Refuse a request that has no chance, before its body is read."""
+        await self.runner.spec()  # raises while the model is loading
+        self.queue.check()
+
+    async def classify(
+        self, uploads: Sequence[Upload], question: Question
+    ) -> tuple[str, list[Classification | TextblindError]]:
+        """The circuit's id, and one result an image. A fault in the question is raised; one in an image is returned."""
+        spec, plan = await self.runner.spec(), await self.runner.plan(question.defense, None)
+        label_set = LabelSet.of(question, self.settings)
+
+        async def one(upload: Upload) -> Classification | TextblindError:
+            seen = await self._encode(upload, plan, question.pixel_check, after=label_vectors)
+            if isinstance(seen, TextblindError):
+                return seen
+            vectors = label_vectors.result()
+            result = await self.in_thread(lambda: answer(seen, label_set.labels, vectors, question, spec))
+            self.metrics.count_answer(result)
+            return result
+
+        with self.queue.hold(len(uploads)):
+            async with _together() as group:
+                label_vectors = group.create_task(self.runner.embed(label_set))
+                answers = [group.create_task(one(upload)) for upload in uploads]
+        return plan.circuit, [task.result() for task in answers]
+
+    async def embed_images(self, uploads: Sequence[Upload], plan: Plan) -> Vectors:
+        with self.queue.hold(len(uploads)):
+            async with _together() as group:
+                tasks = [group.create_task(self._encode(upload, plan)) for upload in uploads]
+        encoded = [task.result() for task in tasks]
+        for seen in encoded:
+            if isinstance(seen, ImageFeatures):
+                self.metrics.count_image(seen.defense, bool(seen.is_text.any()))
+        return embeddings(encoded)
+
+    async def in_thread(self, work: Callable[[], T]) -> T:
+        return await asyncio.wrap_future(self._helpers.submit(work))
+
+    async def _encode(
+        self, upload: Upload, plan: Plan, pixel_check: bool = False, after: Awaitable[object] | None = None
+    ) -> Encoded:
+        """The image is decoded at once, and joins a batch only `after` what could still refuse the request."""
+        spec = await self.runner.spec()
+
+        def decode() -> PreparedImage:
+            with self.metrics.stage_duration.labels("decode").time():
+                return prepare(image_bytes(upload), spec, self.settings, self.pixels.wait_for, pixel_check=pixel_check)
+
+        try:
+            prepared = await asyncio.wrap_future(self._decoders.submit(decode))
+        except TextblindError as error:
+            return error.with_traceback(None)
+        if after:
+            await after
+        return await self.runner.encode(prepared, plan)
+
+
+@asynccontextmanager
+async def _together() -> AsyncIterator[asyncio.TaskGroup]:
+    """Tasks that end together, and raise the first failure as it is."""
+    try:
+        async with asyncio.TaskGroup() as group:
+            yield group
+    except ExceptionGroup as errors:
+        raise errors.exceptions[0] from None

@@ -1,0 +1,146 @@
+"""The model's side of the server: its weights, its circuits and its thread."""
+
+import asyncio
+import logging
+import os
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from threading import Thread
+from typing import NamedTuple, Protocol, TypeVar
+
+from cachetools import LRUCache
+from starlette.concurrency import run_in_threadpool
+
+from textblind.classify.classifier import Classifier
+from textblind.classify.forward import BatchItem, Encoded
+from textblind.classify.preparation import PreparedImage
+from textblind.defense.shield import Shield
+from textblind.errors import DeviceLost, StillLoading
+from textblind.inputs.labels import LabelSet
+from textblind.jobs.connection import reaching_redis
+from textblind.models.embedder import Vectors
+from textblind.models.runtime.compiler import compile_blocks
+from textblind.models.runtime.faults import device_errors
+from textblind.models.spec import Spec
+from textblind.schemas import Defense, DefenseChoice
+from textblind.server.engine.batcher import Batcher
+from textblind.server.metrics import Metrics
+from textblind.settings import Settings
+from textblind.support.budget import Budget
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+KEPT_CIRCUITS = 16  # in memory, so that one which callers name by its id outlasts an outage of Redis
+
+
+class Plan(NamedTuple):
+    """One request has one circuit, even if another goes live meanwhile."""
+
+    circuit: str
+    defense: Defense
+
+
+class Runner(Protocol):
+    """All that the inference routes ask of a `Backend`, which may be in another process."""
+
+    async def spec(self) -> Spec: ...
+    async def plan(self, asked: DefenseChoice | None, circuit: str | None) -> Plan: ...
+    async def embed(self, label_set: LabelSet) -> Vectors: ...
+    async def encode(self, image: PreparedImage, plan: Plan) -> Encoded: ...
+
+
+class ModelRunner:
+    def __init__(self, settings: Settings, metrics: Metrics) -> None:
+        self.settings, self.metrics = settings, metrics
+        self.compiled = self._use_graphs = False
+        self._prompts = Budget(settings.max_prompts_waiting, "new labels waiting")
+        self._classifier: Classifier | None = None
+        self._shields: LRUCache[str, Shield] = LRUCache(KEPT_CIRCUITS)
+        self._batcher = Batcher(self._begin, size=1)
+
+    def start(self, load: Callable[[], Classifier]) -> Future[None]:
+        """Load the model on its own thread, while the server already answers health checks."""
+        return self._batcher.start(lambda: self._adopt(load()))
+
+    @property
+    def classifier(self) -> Classifier:
+        if self._classifier is None:
+            raise StillLoading
+        return self._classifier
+
+    async def spec(self) -> Spec:
+        return self.classifier.model.spec
+
+    async def plan(self, asked: DefenseChoice | None, circuit: str | None) -> Plan:
+        shield = await self._shield(circuit)
+        return Plan(shield.id, self.classifier.active.defense(asked, shield))
+
+    async def embed(self, label_set: LabelSet) -> Vectors:
+        embedder = self.classifier.embedder
+        if (known := embedder.known(label_set)) is not None:
+            return known
+        with self._prompts.hold(label_set.prompts), self.metrics.stage_duration.labels("labels").time():
+            await asyncio.to_thread(embedder.check, label_set)
+            steps = embedder.steps(label_set)
+            # One step at a time: other callers' images and labels go between.
+            while (vectors := await self.on_model_thread(steps.__next__)) is None:
+                pass
+        return vectors
+
+    async def encode(self, image: PreparedImage, plan: Plan) -> Encoded:
+        shield = await self._shield(plan.circuit)
+        return await self._batcher.submit((BatchItem(image, shield, plan.defense), time.perf_counter()))
+
+    async def on_model_thread(self, work: Callable[[], T]) -> T:
+        """Run a short piece of model work between two batches."""
+        return await self._batcher.call(lambda: _or_exit(work))
+
+    async def _shield(self, circuit_id: str | None) -> Shield:
+        active = self.classifier.shield
+        self._shields[active.id] = active
+        if circuit_id and circuit_id not in self._shields:
+            with reaching_redis():
+                self._shields[circuit_id] = await run_in_threadpool(self.classifier.active.by_id, circuit_id)
+        return self._shields[circuit_id or active.id]
+
+    def _adopt(self, classifier: Classifier) -> None:
+        classifier.model.runtime.claim_thread()
+        classifier.warm_up()
+        classifier.embedder.on_lookup = self.metrics.count_lookups
+        self._batcher.size, self._classifier = classifier.batch_size, classifier
+        if self.settings.compile:
+            Thread(target=self._compile, name="compile", daemon=True).start()
+
+    def _compile(self) -> None:
+        backbone = self.classifier.model
+        backbone.runtime.claim_thread()
+        self.compiled = compile_blocks(backbone)
+        self._use_graphs = backbone.runtime.device.type == "cuda"  # only now, to record the compiled blocks
+
+    def _begin(self, batch: list[tuple[BatchItem, float]]) -> Callable[[], list[Encoded]]:
+        classifier, stages, started = self.classifier, self.metrics.stage_duration, time.perf_counter()
+        recorded: Shield | None = classifier.shield if self._use_graphs else None
+        pending = _or_exit(lambda: classifier.forward.begin([item for item, _ in batch], recorded))
+
+        def results() -> list[Encoded]:
+            seen, queue = _or_exit(pending.results), stages.labels("queue")
+            stages.labels("forward").observe(time.perf_counter() - started)
+            self.metrics.batch_size.observe(len(batch))
+            for _, arrived in batch:
+                queue.observe(started - arrived)
+            return seen
+
+        return results
+
+
+def _or_exit(work: Callable[[], T]) -> T:
+    """Run `work`, and end the process if the device is lost: only a new process gets it back."""
+    try:
+        with device_errors():
+            return work()
+    except DeviceLost:
+        log.critical("The device has failed, so the server is exiting", exc_info=True)
+        os._exit(70)

@@ -1,0 +1,1 @@
+"""Extra processes that speak HTTP for one model."""

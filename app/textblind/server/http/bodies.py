@@ -1,0 +1,140 @@
+"""Reads a request's body within the limits, and parses JSON or a form into the same model."""
+
+import asyncio
+import json
+import re
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
+from typing import Any, TypeVar, get_origin
+from urllib.parse import parse_qsl
+
+from starlette.datastructures import UploadFile
+from starlette.formparsers import MultiPartException, MultiPartParser
+from starlette.requests import Request
+
+from textblind.errors import InvalidInput, StalledUpload, TooLarge, quoted
+from textblind.schemas import Input
+from textblind.settings import MB, Settings
+from textblind.support.budget import Budget
+
+Model = TypeVar("Model", bound=Input)
+
+SLOWEST_UPLOAD = 8_192  # bytes a second, on average, after the first `upload_timeout`
+MOST_JSON_VALUES = 500_000  # a few bytes of JSON can become a hundred in memory
+SPARE_FIELDS = 100
+JSON_START = re.compile(rb"(\xef\xbb\xbf)?\s*\{")
+
+
+class _FormParser(MultiPartParser):
+    """Starlette's would read text that is not UTF-8 as Latin-1, and drop the last field of a form that is cut short."""
+
+    ended, _received = False, 0  # bytes of the current part
+
+    def on_part_data(self, data: bytes, start: int, end: int) -> None:
+        super().on_part_data(data, start, end)
+        self._received += end - start
+
+    def on_part_end(self) -> None:
+        super().on_part_end()
+        (name, value), received, self._received = self.items[-1], self._received, 0
+        if isinstance(value, str) and len(value.encode()) != received:  # it was not decoded as UTF-8
+            raise InvalidInput(
+                f"The field {quoted(name)} is not UTF-8 text. "
+                "Send text as UTF-8, and an image as a file with a file name."
+            )
+
+    def on_end(self) -> None:
+        self.ended = True
+
+
+@asynccontextmanager
+async def read(
+    request: Request, model: type[Model], budget: Budget, settings: Settings, *, limit: int, files: int
+) -> AsyncIterator[Model]:
+    """The parsed body, of at most `limit` bytes and `files` files. Its bytes stay in `budget` until the block ends."""
+    with budget.tab() as take:
+        chunks = _chunks(request, take, limit, settings.upload_timeout)
+        yield model.parse(await _fields(request, chunks, model, settings, limit, files))
+
+
+async def _chunks(request: Request, take: Callable[[int], None], limit: int, patience: float) -> AsyncGenerator[bytes]:
+    def refuse_past_limit(size: int) -> None:
+        if size > limit:
+            raise TooLarge(f"The request is over the limit of {limit / MB:.3g} MB. Send fewer or smaller images.")
+
+    refuse_past_limit(int(request.headers.get("content-length", 0)))
+    clock, stream, received = asyncio.get_running_loop().time, request.stream(), 0
+    started = clock()
+    while True:
+        try:
+            async with asyncio.timeout_at(patience + min(clock(), started + received / SLOWEST_UPLOAD)):
+                chunk = await anext(stream, b"")
+        except TimeoutError:
+            raise StalledUpload(f"The upload stalled for {patience:g} s. Send it again.") from None
+        if not chunk:
+            return
+        refuse_past_limit(received + len(chunk))
+        # Counted as it arrives: a caller cannot take the budget by only announcing a large body.
+        take(len(chunk))
+        received += len(chunk)
+        yield chunk
+
+
+async def _fields(
+    request: Request, chunks: AsyncGenerator[bytes], model: type[Input], settings: Settings, limit: int, files: int
+) -> Any:
+    media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
+    most_fields = settings.max_labels + settings.max_templates + files + SPARE_FIELDS
+    try:
+        if media_type == "multipart/form-data":
+            parser = _FormParser(request.headers, chunks, max_files=files, max_fields=most_fields, max_part_size=limit)
+            parser.spool_max_size = limit  # the budget bounds memory; users' images never touch the disk
+            form = await parser.parse()
+            if not parser.ended:
+                raise InvalidInput("The form is cut short: it lacks its closing boundary. Send it again.")
+            return _from_form(form.multi_items(), model)
+    except MultiPartException as error:
+        if error.message.startswith("Too many"):
+            raise TooLarge(f"{error.message} Send fewer images, labels or templates.") from None
+        raise InvalidInput(f"The form cannot be read: {error.message}") from None
+    body = bytearray()
+    async for chunk in chunks:
+        body += chunk
+    # `curl -d` calls JSON a form.
+    if media_type == "application/x-www-form-urlencoded" and not JSON_START.match(body):
+        return await asyncio.to_thread(_from_query, body, most_fields, model)
+    return _from_json(body) if len(body) < MB else await asyncio.to_thread(_from_json, body)
+
+
+def _from_json(body: bytearray) -> Any:
+    if not body:
+        return {}
+    if len(body) > MOST_JSON_VALUES and sum(map(body.count, b",[{")) > MOST_JSON_VALUES:
+        raise TooLarge("The request holds too many values. Send fewer labels.")
+    try:
+        return json.loads(body)
+    except (ValueError, RecursionError) as error:
+        raise InvalidInput(f"The body is neither a multipart form nor JSON ({error}). Send one of the two.") from None
+
+
+def _from_query(body: bytearray, most_fields: int, model: type[Input]) -> dict[str, Any]:
+    if body.count(b"&") >= most_fields:
+        raise TooLarge("The form has too many fields. Send fewer images, labels or templates.")
+    try:
+        return _from_form(parse_qsl(body.decode("utf-8-sig"), True, strict_parsing=True, errors="strict"), model)
+    except ValueError:
+        raise InvalidInput("The body is neither a UTF-8 form nor JSON. With curl, use -F image=@photo.jpg.") from None
+
+
+def _from_form(items: Sequence[tuple[str, str | UploadFile]], model: type[Input]) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    for name, item in items:
+        value = item.file.read() if isinstance(item, UploadFile) else item
+        field = model.model_fields.get(name)
+        if field and get_origin(field.annotation) is list:
+            fields.setdefault(name, []).append(value)
+        elif name in fields:
+            raise InvalidInput(f"The field {quoted(name)} is repeated. Send it once.")
+        elif value != "" or not field or field.is_required():  # browsers send an unfilled field as empty
+            fields[name] = value
+    return fields

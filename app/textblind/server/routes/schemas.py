@@ -1,0 +1,132 @@
+"""The bodies that only HTTP has."""
+
+from typing import Annotated, Self
+
+from pydantic import BaseModel, ConfigDict, Field, RootModel, WithJsonSchema, model_validator
+
+from textblind.jobs.records import Job, StoredCircuit
+from textblind.mining.recipe import Recipe
+from textblind.models.embedder import Vectors
+from textblind.schemas import DEFAULT_TEMPLATE, Classification, Defense, DefenseChoice, Failure, Input, Question
+from textblind.server.engine.runner import Plan
+from textblind.server.http.uploads import Upload
+
+# A grey 1 x 1 PNG, so that the examples in /docs run as they are.
+EXAMPLE_IMAGE = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNoAAAAggCBd81ytgAAAABJRU5ErkJggg=="
+
+Image = Annotated[
+    Upload,
+    WithJsonSchema({"type": "string", "description": "A file, base64 or a data URL.", "examples": [EXAMPLE_IMAGE]}),
+]
+
+
+class ClassifyRequest(Question):
+    image: Image
+
+
+class BatchRequest(Question):
+    images: list[Image] = Field(min_length=1, fail_fast=True)
+
+
+class BatchResponse(BaseModel):
+    results: list[Classification | Failure] = Field(description="In the order sent. A bad image has its error.")
+
+
+class EmbedRequest(Input):
+    model_config = ConfigDict(json_schema_extra={"examples": [{"texts": ["a photo of a cat."]}]})
+
+    images: list[Image] = Field(default_factory=list, fail_fast=True)  # given a default, /docs would offer no file
+    texts: list[str] = Field([], fail_fast=True, description="Embedded as they are, with no template.")
+    defense: DefenseChoice | None = Field(default=None, description="By default, the server's.", examples=["auto"])
+    circuit: str | None = Field(
+        default=None,
+        max_length=64,
+        description="A circuit's id, so that re-mining cannot shift an index.",
+        examples=[""],
+    )
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if bool(self.images) == bool(self.texts):
+            raise ValueError("Send either images or texts")
+        return self
+
+
+class EmbedResponse(BaseModel):
+    embeddings: list[list[float]] = Field(description="Of unit length, in the order sent.")
+    defense: Defense
+    model: str
+    circuit: str
+
+    @classmethod
+    def of(cls, vectors: Vectors, model: str, plan: Plan) -> Self:
+        rows = vectors.astype(float).round(8).tolist()  # more digits than fp32 has would only double the size
+        return cls(embeddings=rows, defense=plan.defense, model=model, circuit=plan.circuit)
+
+
+class HfParameters(Input):
+    candidate_labels: list[str] = Field(min_length=1, fail_fast=True, examples=[["cat", "goose"]])
+    hypothesis_template: str | None = Field(default=None, examples=[DEFAULT_TEMPLATE])
+
+    @property
+    def question(self) -> Question:
+        return Question(labels=self.candidate_labels, templates=[self.hypothesis_template or DEFAULT_TEMPLATE])
+
+
+class HfRequest(Input):
+    model_config = ConfigDict(extra="ignore")  # clients add `options`, which are for Hugging Face's own servers
+
+    inputs: Image
+    parameters: HfParameters
+
+
+class HfPrediction(BaseModel):
+    label: str
+    score: float
+
+
+class HfResponse(RootModel[list[HfPrediction]]):
+    pass
+
+
+class MineRequest(Recipe):
+    model: str | None = Field(
+        None, description="The served classifier, by default, or vision-language model.", examples=[""]
+    )
+    images: list[Image] = Field([], fail_fast=True, description="Clean photos like those you classify.", examples=[[]])
+    activate: bool = Field(True, description="Serve the circuit, unless it is worse than the active one.")
+
+
+class JobList(BaseModel):
+    jobs: list[Job]
+    workers: int
+
+
+class CircuitList(BaseModel):
+    active: str
+    circuits: list[StoredCircuit]
+
+
+class Activation(BaseModel):
+    active: str
+
+
+class Health(BaseModel):
+    status: str = "ok"
+
+
+class ServedVlm(BaseModel):
+    model: str
+    circuit: str
+    defense: str
+
+
+class Readiness(BaseModel):
+    status: str = "ready"
+    model: str
+    device: str
+    precision: str
+    compiled: bool
+    circuit: str
+    defense: str
+    vlm: ServedVlm | None = Field(default=None, exclude_if=lambda vlm: vlm is None)
