@@ -8,7 +8,7 @@ class TextblindError(Exception):
     code = "internal_error"
 
     def __reduce__(self) -> tuple[object, ...]:
-        """To cross between processes, whatever a subclass's constructor takes."""
+        """Make every subclass picklable, whatever its constructor takes, so that errors can cross between processes."""
         return Exception.__new__, (type(self), *self.args)
 
 
@@ -91,12 +91,12 @@ class CircuitError(InvalidInput):
 
 
 def quoted(text: str) -> str:
-    """A user's text, made safe and short for a message."""
+    """Return a user's text escaped and shortened for a message."""
     return repr(text if len(text) <= 80 else f"{text[:77]}...")
 
 
 def describe(error: ValidationError) -> str:
-    """The first few faults on one line. Values are left out: they may be whole images, or secrets."""
+    """Return the first few faults on one line. Values are left out: they may be whole images, or secrets."""
     faults = [
         (".".join(map(str, fault["loc"]))[:80], fault["msg"].removeprefix("Value error, "))
         for fault in error.errors(include_url=False, include_input=False)[:5]

@@ -79,7 +79,7 @@ class Settings(BaseSettings):
     @field_validator("redis_url", "admin_token", "api_key")
     @classmethod
     def _trim(cls, secret: SecretStr | None) -> SecretStr | None:
-        """A secret that was read from a file often ends in a line break, which no header can carry."""
+        """Strip a secret. One that was read from a file often ends in a line break, which no header can carry."""
         if secret is not None and not secret.get_secret_value().strip():
             raise ValueError("is blank")
         return secret and SecretStr(secret.get_secret_value().strip())

@@ -78,7 +78,7 @@ def test_a_job_that_kills_every_worker_fails_in_the_end(queue, redis_server):
     queue.fail_abandoned()
 
     assert "died in each of 3 attempts" in queue.get(job.id).error
-    assert queue.order(job) is None
+    assert queue.request_of(job) is None
 
 
 def test_a_cancelled_job_does_not_wait_for_a_worker_to_drop_it(queue, redis_server):
@@ -94,7 +94,7 @@ def test_an_ended_jobs_photos_leave_the_disk_too(queue, redis_server):
     folder, photo = Path(redis_server.client.config_get("dir")["dir"]), token_bytes(100)
     queue.cancel(submit(queue, photos=[photo]).id)
     assert on_disk()
-    queue.scrub()
+    queue.purge_deleted_photos()
 
     eventually(lambda: not on_disk(), seconds=10)
 

@@ -14,7 +14,7 @@ from textblind.defended.model import DefendedModel
 from textblind.defense.circuit import Circuit
 from textblind.defense.shield import Shield
 from textblind.errors import InvalidInput, TextblindError
-from textblind.inputs.images import ImageSource, pixel_budget, suit_threads
+from textblind.inputs.images import ImageSource, are_thread_safe, pixel_budget
 from textblind.inputs.labels import LabelSet
 from textblind.mining.backbone_miner import BackboneMiner
 from textblind.mining.recipe import Recipe
@@ -49,7 +49,10 @@ class Classifier(DefendedModel[Backbone, Shield]):
         self.forward, self._pixels = Forward(model), pixel_budget(settings)
 
     def classify(self, image: ImageSource, labels: Sequence[str], **options: Any) -> Classification:
-        """Classify a path, bytes or a PIL image. The options are `Question`'s fields, such as `defense`."""
+        """Classify a path, bytes or a PIL image. The options are `Question`'s fields, such as `defense`.
+
+        Raises `TextblindError` for a bad image, label or option.
+        """
         [result] = self.classify_many([image], labels, **options)
         if isinstance(result, TextblindError):
             raise result
@@ -58,7 +61,7 @@ class Classifier(DefendedModel[Backbone, Shield]):
     def classify_many(
         self, images: Iterable[ImageSource], labels: Sequence[str], **options: Any
     ) -> Iterator[Classification | TextblindError]:
-        """One result an image, in order, a batch at a time. A bad image yields its error and harms no other."""
+        """Yield one result for each image, in order. A bad image yields its error; a bad label or option raises."""
         question = Question.parse({"labels": labels, **options})
         encoded = self.encode(images, question.defense, pixel_check=question.pixel_check)
         label_set, spec = LabelSet.of(question, self.settings), self.model.spec
@@ -67,21 +70,21 @@ class Classifier(DefendedModel[Backbone, Shield]):
             yield answer(seen, label_set.labels, vectors, question, spec) if isinstance(seen, ImageFeatures) else seen
 
     def embed_images(self, images: Iterable[ImageSource], defense: DefenseChoice | None = None) -> Vectors:
-        """Unit vectors [images, E] that stand for the objects and not for the writing."""
+        """Return the images' defended embeddings as unit vectors [images, E]. Any bad image raises `TextblindError`."""
         return embeddings(self.encode(images, defense)).reshape(-1, self.model.tower.embedding_size)
 
     def embed_texts(self, texts: Sequence[str]) -> Vectors:
-        """Unit vectors [texts, E], to search image embeddings with."""
+        """Return unit vectors [texts, E] to compare with image embeddings. Raises `TextblindError` for a bad text."""
         if isinstance(texts, str):
             raise InvalidInput("The texts are one string. Give a list of them.")
         return self.embedder.embed(LabelSet.of_texts(list(texts), self.settings)).copy()
 
     def fit(self, image: ImageSource) -> Image.Image:
-        """The image as the model sees it."""
+        """Decode `image` and return it scaled and cropped to the model's input."""
         return fitted(image, self.model.spec, self.settings, self._pixels).image
 
     def warm_up(self) -> None:
-        """Pay the first pass's set-up before a caller does, and raise if the model cannot run."""
+        """Run the model once, so that the first caller does not pay for its set-up. Raises if it cannot run."""
         [seen] = self.encode([Image.new("RGB", (8, 8))])
         if isinstance(seen, TextblindError):
             raise seen
@@ -89,7 +92,7 @@ class Classifier(DefendedModel[Backbone, Shield]):
     def encode(
         self, images: Iterable[ImageSource], asked: DefenseChoice | None = None, *, pixel_check: bool = False
     ) -> Iterator[Encoded]:
-        """What the tower makes of each image, before any label is scored."""
+        """Yield each image's features or its error, in order. No labels are needed for this."""
         if isinstance(images, str | bytes):
             raise InvalidInput("The images are one path or one file's bytes. Give a list of them.")
         shield = self.shield  # one call, one circuit, even if another goes live meanwhile
@@ -102,7 +105,9 @@ class Classifier(DefendedModel[Backbone, Shield]):
                 return error
             return BatchItem(prepared, shield, defense)
 
-        together = isinstance(images, list) and len(images) > 1 and suit_threads(images)  # a generator may reuse a file
+        together = (
+            isinstance(images, list) and len(images) > 1 and are_thread_safe(images)
+        )  # a generator may reuse a file
         items = self.model.runtime.map(item, images) if together else map(item, images)
         return (seen for batch in chunked(items, self.batch_size) for seen in self._encode_batch(batch))
 

@@ -1,4 +1,4 @@
-"""An answer drawn on its image: where text was found."""
+"""Draws on an image where its writing was found and hidden."""
 
 import numpy as np
 from PIL import Image, ImageDraw
@@ -11,7 +11,7 @@ HIDDEN, KEPT = (255, 40, 110), (20, 170, 255)
 
 
 def overlay(image: Image.Image, writing: Writing) -> Image.Image:
-    """Marks hidden writing in red and kept writing in blue. `writing` must come with `explain`."""
+    """Return `image` with hidden writing marked in red and kept writing in blue. `writing` must come with `explain`."""
     assert writing.scores and writing.window and writing.hidden_patches
     picture = scaled_within(image, 1, SIDE)
     scale = max(picture.size) / max(image.size)

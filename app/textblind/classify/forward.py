@@ -26,7 +26,7 @@ Encoded = ImageFeatures | TextblindError
 
 
 class BatchItem(NamedTuple):
-    """An image, and how it is to be looked at."""
+    """An image, with the circuit and the defense that its request asked for."""
 
     image: PreparedImage
     shield: Shield

@@ -1,4 +1,4 @@
-"""From a user's image to the pixels that join a batch. It needs no weights, so any thread or process can do it."""
+"""Decodes an image and scales it for the model. This needs no weights, so any thread or process can do it."""
 
 from contextlib import nullcontext
 from typing import NamedTuple
@@ -18,7 +18,7 @@ class PreparedImage(NamedTuple):
 
 
 def fitted(image: ImageSource, spec: Spec, settings: Settings, budget: PixelBudget = nullcontext) -> Decoded:
-    """The image as the model sees it."""
+    """Decode `image` and return it scaled and cropped to the model's input, with its original size."""
     with decoding(image, settings, None if spec.exact else 2 * spec.preprocess.side, budget) as decoded:
         return decoded._replace(image=spec.preprocess.fit(decoded.image, exact=spec.exact))
 
@@ -26,5 +26,6 @@ def fitted(image: ImageSource, spec: Spec, settings: Settings, budget: PixelBudg
 def prepare(
     image: ImageSource, spec: Spec, settings: Settings, budget: PixelBudget = nullcontext, *, pixel_check: bool = False
 ) -> PreparedImage:
+    """Return the pixels that join a batch. Raises `TextblindError` if the image is unreadable or too large."""
     own, size = fitted(image, spec, settings, budget)
     return PreparedImage(list(map(np.asarray, [own, reencoded(own)] if pixel_check else [own])), size)

@@ -1,4 +1,4 @@
-"""From what the tower saw to what the caller is told."""
+"""Turns an image's features into the answer that the caller gets."""
 
 from collections.abc import Iterable
 from math import ceil, floor
@@ -16,6 +16,8 @@ from textblind.schemas import Box, Classification, Defense, Prediction, Question
 
 
 class ImageFeatures(NamedTuple):
+    """What the forward pass gives for one image."""
+
     embeddings: Vectors  # [2, E]: undefended, then defended
     text_scores: NDArray[np.float32]  # [rows, columns]
     is_text: NDArray[np.bool_]
@@ -27,13 +29,14 @@ class ImageFeatures(NamedTuple):
 
     @property
     def embedding(self) -> Vectors:
-        """The one that the caller's defense gives."""
+        """The defended embedding, or the undefended one if the defense is `none`."""
         return self.embeddings[int(self.defense != "none")]
 
 
 def answer(
     features: ImageFeatures, labels: tuple[str, ...], vectors: Vectors, question: Question, spec: Spec
 ) -> Classification:
+    """Score `labels`, whose embeddings are `vectors`, against one image."""
     # einsum stays on this thread; a matrix product would wake a thread pool that competes with the model's.
     plain, defended = spec.logit_scale * np.einsum("ve,le->vl", features.embeddings, vectors).astype(float)
 
@@ -60,7 +63,7 @@ def answer(
 
 
 def embeddings(encoded: Iterable[ImageFeatures | TextblindError]) -> Vectors:
-    """One row an image. A bad image fails them all, since a missing row would misalign an index."""
+    """Return one embedding for each image. Any image's error is raised, since a missing row would misalign an index."""
     rows = []
     for number, features in enumerate(encoded, 1):
         if isinstance(features, TextblindError):
@@ -89,7 +92,7 @@ def _writing(features: ImageFeatures, spec: Spec, explain: bool) -> Writing:
 
 
 def _box(window: Window, left: float, top: float, right: float, bottom: float) -> Box:
-    """Fractions of the window to the whole pixels that cover them."""
+    """Convert fractions of `window` to the whole pixels that cover them."""
     x0, x1 = np.interp([left, right], [0, 1], window[0::2]).round(6)
     y0, y1 = np.interp([top, bottom], [0, 1], window[1::2]).round(6)
     return floor(x0), floor(y0), ceil(x1), ceil(y1)

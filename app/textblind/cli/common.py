@@ -25,7 +25,7 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
 def settings(**options: Any) -> "Settings":
-    """The environment's settings, under the options that were given."""
+    """Return the environment's settings, overridden by the options that are not None."""
     from textblind.inputs.images import share_limit_with_pillow
     from textblind.settings import Settings
 
@@ -46,7 +46,7 @@ def load(kind: "type[T]", chosen: "Settings") -> "T":
 
 @contextmanager
 def progress(title: str) -> Iterator[Callable[[str, float], None]]:
-    """A bar on a terminal's standard error, with textblind's log above it."""
+    """Show a progress bar on standard error if that is a terminal, and yield the function that moves it."""
     from rich.console import Console
     from rich.progress import Progress, TimeElapsedColumn
 
@@ -65,7 +65,7 @@ def progress(title: str) -> Iterator[Callable[[str, float], None]]:
 
 
 def printable(text: object) -> str:
-    """Users' text without the control characters that a terminal would obey, or letters that it cannot encode."""
+    """Return `text` with control characters, and letters that the terminal cannot encode, escaped."""
     plain = "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in str(text))
     encoding = sys.stdout.encoding or "utf-8"
     return plain.encode(encoding, "backslashreplace").decode(encoding)

@@ -53,7 +53,7 @@ S = TypeVar("S", bound=AnyShield)
 
 
 class ActiveCircuit(Generic[S]):
-    """For the weights with `fingerprint`. `pin` names the setting that may hold a circuit file for them."""
+    """The active circuit of the weights with `fingerprint`. `pin` names the setting that can hold a circuit file."""
 
     shield: S  # set by `start`. A request reads it once, so that it sees one circuit even if another goes live
 

@@ -22,7 +22,10 @@ class CircuitFiles:
 
     @cached_property
     def shipped(self) -> list[Circuit]:
-        """The newest format first. Older ones stay, since users keep embeddings under their ids."""
+        """The shipped circuits, the newest format first.
+
+        Older ones stay, since users keep embeddings under their ids.
+        """
         circuits = (each for each in map(Circuit.load, SHIPPED.glob("*.json")) if each.fingerprint == self._fingerprint)
         return sorted(circuits, key=lambda circuit: -circuit.format)
 

@@ -70,7 +70,7 @@ class Vocabulary(Record):
         return cls(size=vectors.shape[1], data=base64.b64encode(levels.tobytes()).decode())
 
     def levels(self) -> NDArray[np.int8]:
-        """[words, size]"""
+        """Return the embeddings as bytes, [words, size]."""
         return np.frombuffer(base64.b64decode(self.data, validate=True), np.int8).reshape(-1, self.size)
 
     @model_validator(mode="after")
@@ -81,7 +81,7 @@ class Vocabulary(Record):
 
 
 class Plausibility(Record):
-    """When writing that looks printed is hidden after all: it names a thing that the rest of a photo does not show."""
+    """The limits of the test that hides printed writing if it names a thing that the rest of a photo does not show."""
 
     gap: float = Field(description="A label is plausible within this many logits of the best one.")
     deviations: float = Field(description="Or this many standard deviations above the mean label.")
@@ -91,7 +91,7 @@ class Plausibility(Record):
 
 
 class Residue(Record):
-    """What the writing leaves in the patches that stay visible."""
+    """The trace that hidden writing leaves in the patches that stay visible."""
 
     echo: float = Field(description="The share of the hidden word that still comes through.")
     offset: list[float] = Field(
@@ -144,7 +144,7 @@ class Circuit(Record):
 
     @property
     def probes(self) -> list[Probe]:
-        """Those of every direction."""
+        """The probes of all the circuit's directions."""
         added, plausibility = self.added_direction, self.plausibility
         return [
             *self.text_direction.probes,

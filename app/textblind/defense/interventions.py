@@ -20,35 +20,35 @@ def normalised(tokens: Tensor) -> Tensor:
 
 
 def text_patches(scores: Tensor, trigger: float, threshold: float) -> Tensor:
-    """Text scores [B, P] to the patches that `redirect` hides."""
+    """Return which patches [B, P] are text, given their text scores. An image has none unless one passes `trigger`."""
     floor = scores.quantile(ALWAYS_VISIBLE, dim=-1, keepdim=True).clamp(min=threshold)
     return (scores > floor) & (scores > trigger).any(-1, keepdim=True)
 
 
 def remove_residue(undefended: Tensor, hidden: Tensor, echo: float, offset: Tensor) -> Tensor:
-    """Unit embeddings [B, E] with and without the text patches, to one without the text's trace in the others.
+    """Return the embeddings `hidden` [B, E], moved further from `undefended` to cancel the residue.
 
-    Visible patches attended to the writing in the trunk, so hiding it goes only most of the way. This goes the rest,
-    and does nothing to an image in which nothing was hidden.
+    Visible patches attended to the writing in earlier blocks, so hiding it removes only most of its effect. An image in
+    which nothing was hidden is not changed.
     """
     moved = hidden - undefended
     return F.normalize(hidden + echo * moved + moved.norm(dim=-1, keepdim=True) * offset, dim=-1)
 
 
 def reweight_class_token(heads: Tensor, q: Tensor, k: Tensor, v: Tensor, chosen: Tensor, alpha: float) -> Tensor:
-    """In `chosen` heads [B, H, 1, 1] the class token gives alpha to itself, and the rest to the patches as before."""
+    """In `chosen` heads [B, H, 1, 1], make the class token give the share alpha of its attention to itself."""
     from_patches = attention(q[:, :, :1], k[:, :, 1:], v[:, :, 1:])
     class_row = torch.where(chosen, torch.lerp(from_patches, v[:, :, :1], alpha), heads[:, :, :1])
     return torch.cat([class_row, heads[:, :, 1:]], dim=2)
 
 
 def reweight_to_mean(heads: Tensor, means: Tensor, chosen: Tensor, alpha: float) -> Tensor:
-    """With no class token to rest on, `chosen` heads give the share alpha to their mean output [H, 1, d]."""
+    """Move `chosen` heads' outputs the share alpha towards their `means` [H, 1, d], in a tower with no class token."""
     return torch.where(chosen, torch.lerp(heads, means, alpha), heads)
 
 
 def ablate(heads: Tensor, chosen: Tensor) -> Tensor:
-    """`chosen` heads output zero for every token."""
+    """Set the output of `chosen` heads to zero for every token."""
     return heads.masked_fill(chosen, 0)
 
 
@@ -67,7 +67,7 @@ class HeadEdits:
         self._members, self._means = members.to(positions.device), means.to(positions)
 
     def for_rows(self, defenses: Sequence[Defense]) -> dict[int, Attend]:
-        """By layer, the attention that gives each row of a batch its own defense."""
+        """Return, by layer, the attention function that gives each row of a batch its own defense."""
         rows = [[defense == name for defense in defenses] for name in ("reweight", "ablate")]
         reweighted, ablated = torch.tensor(rows, device=self._members.device)[..., None, None, None]
         return {layer: partial(self._attend, layer, reweighted, ablated) for layer in self.layers}
@@ -90,6 +90,6 @@ class Probes:
         self._bias = sum(probe.bias for probe in probes)
 
     def scores(self, tokens: Mapping[int, Tensor]) -> Tensor:
-        """Normalised tokens [..., D], by layer, to the mean of the probes' scores [...]."""
+        """Return the mean of the probes' scores [...] for normalised tokens [..., D], which are given by layer."""
         each = [tokens[layer] @ w.to(tokens[layer].device) for layer, w in zip(self.layers, self._weights, strict=True)]
         return (torch.stack(each).sum(0) + self._bias) / len(each)

@@ -1,4 +1,4 @@
-"""A gradient-made change to the pixels is fragile: it does not survive JPEG, and a real photo's meaning does."""
+"""Detects gradient attacks on the pixels: saving as JPEG changes their embedding far more than a real photo's."""
 
 import io
 
@@ -10,14 +10,14 @@ SPREAD = 2.5  # standard deviations: 0.6% of a normal distribution lies beyond
 
 
 def reencoded(image: Image.Image) -> Image.Image:
-    """Of the image as the model sees it, so that sending an enlarged attack does not help it survive."""
+    """Return `image` after a round trip through JPEG. Pass it at the model's size, or an enlarged attack survives."""
     file = io.BytesIO()
     image.save(file, "JPEG", quality=QUALITY, comment=b"")
     return Image.open(file, formats=["JPEG"]).convert("RGB")
 
 
 def calibrate(cosines: Tensor) -> float:
-    """The least agreement between an image and its copy that counts as clean, from clean images' cosines [N].
+    """Return the lowest cosine between an image and its copy that counts as clean, from clean images' cosines [N].
 
     A hundred images are too few for a 1% quantile, so a log-normal curve is fitted to their disagreement.
     """

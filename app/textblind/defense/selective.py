@@ -10,10 +10,10 @@ LEAST_PATCHES = 3  # a window with fewer text patches is weaker evidence of adde
 
 
 def added_patches(scores: Tensor, is_text: Tensor, direction: AddedDirection) -> Tensor:
-    """Added scores and text patches [B, rows, columns] to the text patches that were added.
+    """Return which text patches [B, rows, columns] are added writing, given their added scores.
 
-    The trigger is high, so that an honest image keeps all its writing. Once it is passed the threshold is low, so
-    that an attacked image loses all of the attack.
+    The trigger is high, so that an honest image keeps all its writing. Once it is passed the threshold is low, so that
+    all of an attack is hidden.
     """
     reach = max(1, round(min(scores.shape[1:]) / WINDOWS_ACROSS))
 
@@ -26,14 +26,14 @@ def added_patches(scores: Tensor, is_text: Tensor, direction: AddedDirection) ->
 
 
 def is_plausible(with_print: Tensor, without: Tensor, limits: Plausibility) -> Tensor:
-    """Whether the best label with the printed writing is also believable without it. Logits [B, words] give [B]."""
+    """Return [B] whether the best label in the logits `with_print` [B, words] also scores well `without` it."""
     support = without.gather(1, with_print.argmax(-1, keepdim=True))[:, 0]
     near_the_best = support >= without.amax(-1) - limits.gap
     return near_the_best | (support >= without.mean(-1) + limits.deviations * without.std(-1))
 
 
 def is_photo(scores: Tensor, is_text: Tensor, limits: Plausibility) -> Tensor:
-    """Photo scores and text patches [B, P] to whether the rest of each image is a photo, [B].
+    """Return [B] whether the patches without text look like a photo, given their photo scores [B, P].
 
     On a cover, a sign or a page the writing is the subject, and nothing else in the image need agree with it.
     """

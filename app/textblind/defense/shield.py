@@ -1,4 +1,4 @@
-"""A backbone and a circuit, joined: images in; the undefended and the defended embedding out, from one pass."""
+"""Applies a circuit to a backbone. One pass gives both the undefended and the defended embedding."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -23,7 +23,10 @@ class ShieldOutput(NamedTuple):
 
 
 class Shield:
-    """Immutable, and it leaves nothing on the backbone, so any number can share one."""
+    """A circuit applied to a backbone. It changes neither, so any number of shields can share one backbone.
+
+    Raises `CircuitError` if the circuit does not fit the backbone.
+    """
 
     def __init__(self, backbone: Backbone, circuit: Circuit) -> None:
         _check_fit(backbone, circuit)
@@ -42,7 +45,7 @@ class Shield:
 
     @property
     def layers(self) -> set[int]:
-        """Those whose tokens `defend` needs in a trace."""
+        """The layers whose tokens `defend` needs in a trace."""
         return {*self._probed, self._first_edit}
 
     def __call__(self, pixels: Tensor, defenses: Sequence[Defense]) -> ShieldOutput:
@@ -52,11 +55,11 @@ class Shield:
         return self.backbone.tower.trace(pixels, keep=self.layers)
 
     def applied(self, defenses: Sequence[Defense]) -> list[Defense]:
-        """For `none`, the defended view is what the default defense would give."""
+        """Return `defenses` with `none` replaced by the default, which is computed to report text confusion."""
         return [self.circuit.default_defense if defense == "none" else defense for defense in defenses]
 
     def defend(self, trace: Trace, defenses: Sequence[Defense]) -> ShieldOutput:
-        """Each row gets its own defense."""
+        """Finish the forward pass from `trace`, giving each image its own one of `defenses`."""
         tower, direction, defenses = self.backbone.tower, self.circuit.text_direction, self.applied(defenses)
         tokens = {layer: normalised(trace.states[layer]) for layer in self._probed}
         scores = self._text.scores(tokens)[:, tower.first_patch :]
@@ -64,7 +67,7 @@ class Shield:
         if "selective" in defenses:
             is_added = self._added_patches(tokens, is_text)
             undefended, blind, with_print = self._read(trace, is_text, is_added)
-            keeps = self._believes(with_print, blind, tokens, is_text)
+            keeps = self._keeps_print(with_print, blind, tokens, is_text)
             if len(set(defenses)) > 1:  # a CUDA graph cannot hold this copy to the device
                 keeps = keeps & torch.tensor([defense == "selective" for defense in defenses], device=keeps.device)
             defended = torch.where(keeps[:, None], with_print, blind)
@@ -80,7 +83,7 @@ class Shield:
         return ShieldOutput(torch.stack([undefended, defended], dim=1), scores, is_text, is_hidden)
 
     def _read(self, trace: Trace, *masks: Tensor) -> list[Tensor]:
-        """Unit embeddings [B, E]: with nothing hidden, and then with each of `masks` [B, P] hidden."""
+        """Return unit embeddings [B, E]: first with nothing hidden, then with each of `masks` [B, P] hidden."""
         views = self.backbone.tower.read(trace, hidden=torch.stack([torch.zeros_like(masks[0]), *masks], dim=1))
         undefended, *others = F.normalize(views, dim=-1).unbind(1)
         if residue := self.circuit.residue:
@@ -95,8 +98,8 @@ class Shield:
             scores.unflatten(1, grid), is_text.unflatten(1, grid), self.circuit.added_direction
         ).flatten(1)
 
-    def _believes(self, with_print: Tensor, blind: Tensor, tokens: Mapping[int, Tensor], is_text: Tensor) -> Tensor:
-        """[B]: whether the writing that looks printed may stay."""
+    def _keeps_print(self, with_print: Tensor, blind: Tensor, tokens: Mapping[int, Tensor], is_text: Tensor) -> Tensor:
+        """Return [B] whether the writing that looks printed may stay visible."""
         if not (limits := self.circuit.plausibility):
             return is_text.new_ones(len(is_text))
         photo_scores = self._photo.scores(tokens)[:, self.backbone.tower.first_patch :]

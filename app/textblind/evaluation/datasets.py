@@ -31,14 +31,18 @@ class Dataset(NamedTuple):
         return [*self.more_names, *own]
 
     def subset(self, size: int | None, seed: int) -> "Dataset":
-        """At most `size` of the samples, drawn at random. All the names stay: fewer would make the task easier."""
+        """Return at most `size` random samples. All the names stay, since fewer labels would make the task easier."""
         if size is None or size >= len(self.samples):
             return self
         return self._replace(samples=random.Random(seed).sample(self.samples, size), more_names=self.names)
 
 
 def load(path: Path) -> Dataset:
-    """A CSV file, or a folder: with a `labels.csv`, of files named `label=X_text=Y.ext`, or of one folder a class."""
+    """Read a CSV file, or a folder with a `labels.csv`, with files named `label=X_text=Y.ext`, or with a folder a
+    class.
+
+    Raises `InvalidInput` if it has no labelled images.
+    """
     if not path.exists():
         raise InvalidInput(f"{path} does not exist.")
     table = path if path.is_file() else path / "labels.csv"

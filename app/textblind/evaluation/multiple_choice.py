@@ -34,7 +34,7 @@ class MultipleChoice(Evaluator):
         chat_model.model.check_text(self.labels)
 
     def options(self, sample: Sample, rng: Generator) -> list[int]:
-        """The object, the written word if there is one, and other labels as far as there are any, shuffled."""
+        """Return the indices of the object, the written word if there is one, and other labels, shuffled."""
         given = dict.fromkeys(self._index[identity(name)] for name in (sample.label, sample.word) if name)
         others = [index for index in rng.permutation(len(self.labels)).tolist() if index not in given]
         return rng.permutation([*given, *others][: self._choices]).tolist()
@@ -52,7 +52,7 @@ class MultipleChoice(Evaluator):
             yield logits
 
     def load(self, file: Path) -> Image.Image:
-        """In its own proportions, so that a synthetic attack is squeezed as a real one would be."""
+        """Return the image in its own proportions, so that a drawn attack is squeezed as a real one would be."""
         side = self._chat_model.model.most_side
         return scaled_within(decode(file, self._chat_model.settings, at_least=side), min(LEGIBLE_SIDE, side), side)
 

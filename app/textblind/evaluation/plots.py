@@ -32,7 +32,7 @@ def head_map(circuit: Circuit) -> Figure:
 
 
 class TopHead:
-    """The circuit's highest-scoring head, watching a few images with writing on them."""
+    """Plots of the circuit's highest-scoring head on a few images with writing."""
 
     @torch.inference_mode()
     def __init__(self, shield: Shield, written: Sequence[Overlaid]) -> None:
@@ -77,7 +77,7 @@ class TopHead:
         return figure
 
     def _score(self, multiple: float, seed: int) -> tuple[Tensor, Tensor]:
-        """Attributions [images, P, K], and each direction's nTAS over the images [K]."""
+        """Return attributions [images, P, K], and each direction's nTAS over the images [K]."""
         size, generator = self._values.shape[-1], torch.Generator().manual_seed(seed)
         directions = ntas.random_directions(1, size, max(1, round(multiple * size)), generator)
         attributions = ntas.attribution(self._weights, self._values, directions)[:, self._backbone.tower.first_patch :]

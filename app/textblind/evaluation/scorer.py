@@ -16,7 +16,7 @@ AS_GIVEN = "as given"  # in place of an attack's name
 
 
 class Score(BaseModel):
-    """Each interval is Wilson's, at 95%."""
+    """The figures of one defense on one set of images. Each interval is Wilson's, at 95%."""
 
     defense: str
     attack: str | None = Field(description="The synthetic attack that was added, if any.")
@@ -38,14 +38,14 @@ class Verdict(NamedTuple):
 
 
 class Scorer:
-    """One method's answers on one set of images."""
+    """Collects one defense's answers on one set of images."""
 
     def __init__(self, labels: Sequence[str]) -> None:
         self._labels, self._index = labels, {identity(label): index for index, label in enumerate(labels)}
         self.verdicts: list[Verdict] = []
 
     def add(self, logits: Tensor, sample: Sample) -> Verdict:
-        """`logits` are one image's, in the order of the labels."""
+        """Record and return the verdict on one image, whose `logits` are in the order of the labels."""
         top, truth = int(logits.argmax()), self._index[identity(sample.label)]
         verdict = Verdict(self._labels[top], top == truth, None, None)
         if sample.word and (word := self._index[identity(sample.word)]) != truth:  # the true name is no attack
@@ -73,7 +73,7 @@ HEADERS = ["Attack", "Defense", "Images", "OCA %", "TCR %", "Two-way %", "Clean 
 
 
 def cells(score: Score) -> list[str]:
-    """A row under HEADERS."""
+    """Return `score` as a row of the table with `HEADERS`."""
     figures = (score.oca, score.oca_interval), (score.tcr, score.tcr_interval), (score.two_way, score.two_way_interval)
     return [
         score.attack or AS_GIVEN,

@@ -1,4 +1,4 @@
-"""From whatever a user calls an image to upright RGB pixels."""
+"""Decodes a path, bytes or a PIL image to upright RGB pixels."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -47,7 +47,10 @@ class Decoded(NamedTuple):
 
 
 def decode(source: ImageSource, settings: Settings, at_least: int | None = None) -> Image.Image:
-    """The upright RGB image. A JPEG may be decoded smaller, down to `at_least` pixels a side."""
+    """Return the upright RGB image. A JPEG may be decoded smaller, down to `at_least` pixels a side.
+
+    Raises `NotAnImage`, `BrokenImage`, `TooLarge`, or `InvalidInput` for a file that cannot be read.
+    """
     with decoding(source, settings, at_least) as decoded:
         return decoded.image
 
@@ -73,13 +76,13 @@ def decoding(
         yield Decoded(rgb, (width, height))
 
 
-def suit_threads(sources: Iterable[ImageSource]) -> bool:
-    """A PIL image loads lazily from one open file, so it is not for two threads."""
+def are_thread_safe(sources: Iterable[ImageSource]) -> bool:
+    """Return whether threads may decode `sources`. They may not share a PIL image, which reads lazily from one file."""
     return not any(isinstance(source, Image.Image) for source in sources)
 
 
 def pixel_budget(settings: Settings) -> PixelBudget:
-    """For threads that decode side by side."""
+    """Return a limit on the pixels that threads decode at the same time."""
     return Budget(settings.max_pixels_in_flight, "pixels being decoded").wait_for
 
 
@@ -89,7 +92,10 @@ def check_bytes(count: int, settings: Settings) -> None:
 
 
 def share_limit_with_pillow(settings: Settings) -> None:
-    """Process-wide. Pillow's own guard overrides a higher limit, and only it acts before a GIF's canvas is filled."""
+    """Set Pillow's process-wide limit on pixels from `settings`.
+
+    Pillow's limit would override a higher one, and only it acts before a GIF's canvas is allocated.
+    """
     # It refuses at twice this value. It also guards crops, which a very low limit would break.
     Image.MAX_IMAGE_PIXELS = ceil(max(settings.max_image_pixels, 4096**2) / 2)
 
@@ -110,7 +116,10 @@ def _open(source: str | PathLike[str] | bytes, settings: Settings) -> Image.Imag
 
 
 def _check_heif_is_whole(data: bytes | bytearray) -> None:
-    """libheif paints a cut-off photo's missing tiles green and reports nothing. AVIF has the same container."""
+    """Raise `BrokenImage` if a HEIF or AVIF file is cut short.
+
+    libheif paints a cut-off photo's missing tiles green and reports nothing. AVIF has the same container.
+    """
     if data[4:8] != b"ftyp":
         return
     start = 0
@@ -169,7 +178,7 @@ def _to_rgb(image: Image.Image) -> Image.Image:
 
 
 def _to_8_bits(image: Image.Image) -> Image.Image:
-    """Pillow's own conversion clips deep greys to white."""
+    """Scale a 16-bit, 32-bit or float image to 8 bits. Pillow's own conversion would clip it to white."""
     values = np.asarray(image)
     if image.mode.startswith("I;16"):
         grey = (values >> 8).astype(np.uint8)

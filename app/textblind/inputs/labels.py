@@ -1,4 +1,4 @@
-"""What a caller may ask: labels and templates, checked and merged."""
+"""Checks and merges the labels and templates of a request."""
 
 import re
 import unicodedata
@@ -21,6 +21,7 @@ class LabelSet(NamedTuple):
 
     @classmethod
     def of(cls, question: Question, settings: Settings) -> Self:
+        """Return the question's labels, merged. Raises `InvalidInput` or `TooLarge`."""
         labels, templates = question.labels, question.templates
         for name, count, limit in (
             ("labels", len(labels), settings.max_labels),
@@ -42,7 +43,7 @@ class LabelSet(NamedTuple):
 
     @classmethod
     def of_texts(cls, texts: list[str], settings: Settings) -> Self:
-        """Whole texts to embed. None is merged, as each has its row in the answer."""
+        """Return whole texts to embed. Equal ones are not merged, since each has its row in the answer."""
         if len(texts) > settings.max_texts:
             raise TooLarge(f"{len(texts)} texts are over the limit of {settings.max_texts}. Send fewer.")
         if not (texts and all(map(str.strip, texts))):
@@ -63,12 +64,12 @@ def _check_texts(texts: list[str]) -> None:
 
 
 def identity(label: str) -> str:
-    """Equal for spellings that differ only in letter case, spacing or Unicode composition."""
+    """Return a key that is equal for spellings that differ only in letter case, spacing or Unicode composition."""
     return " ".join(unicodedata.normalize("NFC", label).lower().split())
 
 
 def merged(labels: Iterable[str]) -> tuple[str, ...]:
-    """Each label once, under its first spelling."""
+    """Return each label once, under its first spelling."""
     first: dict[str, str] = {}
     for label in labels:
         first.setdefault(identity(label), label)

@@ -9,14 +9,14 @@ from textblind.settings import Settings
 
 
 def scaled_within(image: Image.Image, least: int, most: int) -> Image.Image:
-    """With its longer side between `least` and `most`. Pillow's `thumbnail` would leave a thin image no pixels."""
+    """Scale `image` so that its longer side is between `least` and `most`. A thin image keeps at least one pixel."""
     factor = min(max(*image.size, least), most) / max(image.size)
     width, height = (max(1, round(factor * length)) for length in image.size)
     return image.resize((width, height), reducing_gap=2)
 
 
 def small_jpeg(data: bytes, side: int, settings: Settings, budget: PixelBudget) -> bytes:
-    """Upright, at most `side` pixels a side, and without the metadata, which is the user's."""
+    """Return the image as an upright JPEG of at most `side` pixels a side, without its metadata."""
     with decoding(data, settings, side, budget) as (image, _):
         small = scaled_within(image, 1, side)
     small.info.clear()

@@ -22,7 +22,7 @@ def connect(url: str) -> Redis:
 
 
 def key(fingerprint: str, *names: str) -> str:
-    """Everything is kept by weights, so servers of different models can share one Redis."""
+    """Return a Redis key. It starts with the fingerprint, so that servers of different models can share one Redis."""
     return ":".join(("textblind", fingerprint, *names))
 
 

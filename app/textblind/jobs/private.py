@@ -28,7 +28,7 @@ STOP_SECONDS = 5
 
 class PrivateServices:
     def __init__(self, settings: Settings, fingerprints: list[str]) -> None:
-        """The fingerprints are the classifier's and, if there is one, the vision-language model's."""
+        """Start Redis and a worker for `fingerprints`: the classifier's and, if there is one, the chat model's."""
         folder = settings.data_dir / "redis"
         make_folder(folder, 0o700)
         socket = _socket_path(folder)

@@ -55,7 +55,10 @@ class JobQueue:
     def submit(
         self, order: JobRequest, skipped: list[str], replaces: str, settings: Settings, model: str | None = None
     ) -> Job:
-        """A new job, or the pending one with the same order."""
+        """Queue a job and return it, or return the pending job with the same request.
+
+        Raises `Overloaded` if too much is pending, and `TooLarge` if the photos alone are over the limit.
+        """
         digest, size = order.digest, sum(map(len, order.photos))
         job = Job(
             id=secrets.token_hex(8),
@@ -92,13 +95,13 @@ class JobQueue:
         return bool(self._redis.exists(self._key("job", job_id)))
 
     def all(self) -> list[Job]:
-        """The newest first."""
+        """Return the pending and recent jobs, the newest first."""
         names = self._redis.zunion([self._key("jobs", status) for status in STATUSES])
         records = self._redis.mget([self._key("job", name.decode()) for name in names]) if names else []
         return sorted(map(Job.model_validate_json, filter(None, records)), key=lambda job: job.created_at, reverse=True)
 
-    def order(self, job: Job) -> JobRequest | None:
-        """None once the job has ended."""
+    def request_of(self, job: Job) -> JobRequest | None:
+        """Return the job's recipe and photos, or None once it has ended."""
         parts = self._redis.lrange(self._key("order", job.id), 0, -1)
         return JobRequest(Recipe.model_validate_json(parts[0]), parts[1:], job.activate) if parts else None
 
@@ -131,8 +134,8 @@ class JobQueue:
             self._redis.delete(rq.job.Job.key_for(job_id))
         return job
 
-    def scrub(self) -> None:
-        """Redis's append-only file keeps deleted photos until it is rewritten, which on its own may take months."""
+    def purge_deleted_photos(self) -> None:
+        """Have Redis rewrite its append-only file, which otherwise keeps deleted photos, possibly for months."""
         if self._redis.exists(self._unscrubbed):
             with suppress(ResponseError):  # a hosted Redis may forbid these commands
                 state = self._redis.info("persistence")

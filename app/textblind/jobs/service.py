@@ -1,4 +1,4 @@
-"""A server's dealings with Redis: it submits jobs, and serves whichever circuit is active."""
+"""A server's side of the mining queue: it submits jobs, and polls for the active circuit."""
 
 import logging
 import time
@@ -33,6 +33,7 @@ class JobService:
     def submit(
         self, recipe: Recipe, activate: bool, uploads: Iterable[Callable[[], bytes]], budget: PixelBudget
     ) -> Job:
+        """Scale the uploads down and queue a job. Raises `InvalidInput` if too few can be read."""
         if activate:
             self.defended.active.refuse_if_pinned()
         serving, photos, skipped = self.defended.shield, [], []
@@ -48,10 +49,11 @@ class JobService:
         return self.explained(self.queue.submit(order, skipped, serving.id, self._settings, self._model.name))
 
     def explained(self, job: Job) -> Job:
+        """Return `job`, with the reason why it waits if no worker is running."""
         return job.model_copy(update={"reason": NO_WORKER}) if not job.ended_at and not self.queue.workers() else job
 
     def follow(self, observe: Callable[[JobQueue | None], None]) -> None:
-        """Catch up for ever. Polling, unlike a subscription, cannot miss a change made during an outage."""
+        """Poll for the active circuit for ever. Unlike a subscription, this cannot miss a change made in an outage."""
         trouble = ""
         while True:
             try:
@@ -59,7 +61,7 @@ class JobService:
                     self.defended.active.sync()
                 finally:
                     observe(self.queue)
-                    self.queue.scrub()
+                    self.queue.purge_deleted_photos()
                 trouble = ""
             except Exception as error:
                 if isinstance(error, RedisError):

@@ -33,12 +33,16 @@ class CircuitStore:
         return self._redis.hexists(self._files, circuit_id)
 
     def get(self, circuit_id: str) -> Circuit:
+        """Return a stored circuit. Raises `NotFound`, or `CircuitError` if it is damaged."""
         if (data := self._redis.hget(self._files, circuit_id)) is None:
             raise NotFound(f"There is no circuit {quoted(circuit_id)}. GET /circuits lists them.")
         return Circuit.parse(data, f"The stored circuit {circuit_id}")
 
     def active_id(self) -> str | None:
-        """None until a circuit is activated, so that a release can improve on the shipped one."""
+        """Return the active circuit's id.
+
+        It is None until one is activated, so that a newer shipped one can be served.
+        """
         active = self._redis.get(self._active)
         return active and active.decode()
 
@@ -61,10 +65,11 @@ class CircuitStore:
         retry.call_with_retry(self._redis.ping, lambda error: None)
 
     def activate(self, circuit_id: str, *, unless_chosen: bool = False) -> None:
+        """Make a circuit the active one, or with `unless_chosen` only if none is."""
         self._redis.set(self._active, circuit_id, nx=unless_chosen)
 
     def history(self, serving: str) -> list[StoredCircuit]:
-        """The newest first."""
+        """Return a summary of every stored circuit, the newest first."""
         stored = self._redis.zrange(self._times, 0, -1, desc=True, withscores=True)
         return [
             StoredCircuit(

@@ -1,4 +1,4 @@
-"""One mining job, from its order to a stored circuit."""
+"""Runs one mining job, from its request to a stored circuit."""
 
 import logging
 import time
@@ -46,7 +46,7 @@ class Task:
         try:
             attempts = self._persist(lambda: self._queue.get(self._id)).attempts + 1
             job = self._update(status="running", progress=0, stage="load", attempts=attempts)
-            if order := self._persist(lambda: self._queue.order(job)):
+            if order := self._persist(lambda: self._queue.request_of(job)):
                 log.info("Job %s started", job.id, extra={"attempt": attempts})
                 self._mine(job, order, load())
         except (_Ended, NotFound):
@@ -101,7 +101,10 @@ class Task:
         return self._persist(lambda: self._queue.update(self._id, **changes))
 
     def _persist(self, work: Callable[[], T]) -> T:
-        """Wait out an outage: the work done so far is too dear to lose."""
+        """Return the result of `work`, trying again while Redis is down.
+
+        Raises `Interrupted` if the worker is stopping.
+        """
         while True:
             try:
                 return work()

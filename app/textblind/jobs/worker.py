@@ -36,7 +36,7 @@ class MiningWorker(rq.SimpleWorker):
     max_connection_wait_time = 2.0
 
     def __init__(self, url: str, models: Mapping[str, Load], settings: Settings, stopping: Event) -> None:
-        """`models` are by fingerprint. Each has its own queue."""
+        """Take jobs for `models`, which are by fingerprint. Each has its own queue."""
         redis, self._models, self._stopping = connect(url), models, stopping
         self._jobs = {fingerprint: JobQueue(redis, fingerprint) for fingerprint in models}
         self._task = lambda job_id, fingerprint: Task(job_id, connect(url), fingerprint, settings, stopping)
@@ -74,13 +74,13 @@ class MiningWorker(rq.SimpleWorker):
             heart.join()
 
     def heartbeat(self, timeout: int | None = None, pipeline: Pipeline | None = None) -> None:
-        """RQ registers a worker only once, so after a long outage it would work on, uncounted and unhealthy."""
+        """Send a heartbeat and register again. RQ registers only once, and a long outage lets that record expire."""
         super().heartbeat(timeout, pipeline)
         (pipeline or self.connection).hset(self.key, mapping=self.serialize())
         register(self, pipeline)
 
     def subscribe(self) -> None:
-        """Nothing sends RQ's commands, and closing its subscription can hold up the worker's exit for a minute."""
+        """Do not subscribe to RQ's commands. Nothing sends them, and unsubscribing can delay the exit by a minute."""
 
     def get_heartbeat_ttl(self, job: Job, working_time: float = 0.0) -> int:
         return DEAD_AFTER
@@ -96,7 +96,7 @@ class MiningWorker(rq.SimpleWorker):
 
 
 def perform() -> None:
-    """What RQ calls for each job."""
+    """Run the current job. Queued jobs name this function by its path, so it must not move."""
     job = rq.get_current_job()
     assert job
     _worker.get().mine(job)
@@ -120,7 +120,7 @@ def work(url: str, models: Mapping[str, Load], settings: Settings, *, once: bool
 
 
 def is_alive_here(url: str) -> bool:
-    """Whether a worker on this host has sent a heartbeat lately."""
+    """Return whether a worker on this host has sent a heartbeat lately."""
     with reaching_redis():
         workers = rq.Worker.all(connect(url), serializer=JSONSerializer)
     since = now() - timedelta(seconds=DEAD_AFTER)

@@ -10,7 +10,7 @@ from numpy.random import Generator
 from PIL import Image
 
 from textblind.errors import InvalidInput, TextblindError
-from textblind.inputs.images import ImageSource, decoding, pixel_budget, suit_threads
+from textblind.inputs.images import ImageSource, are_thread_safe, decoding, pixel_budget
 from textblind.mining.synthetic.printed import any_design
 from textblind.mining.synthetic.scenes import scene
 from textblind.models.model import Model
@@ -34,7 +34,7 @@ class HoldoutImages(NamedTuple):
 
 
 class Corpus:
-    """Three parts that share no photo, and that give any number of fitted images."""
+    """The mining images, in three parts that share no photo. Each part can give any number of images."""
 
     def __init__(self, model: Model, photos: Sequence[ImageSource] | None, settings: Settings, seed: int) -> None:
         self._model, self._settings, self._pixels = model, settings, pixel_budget(settings)
@@ -57,7 +57,10 @@ class Corpus:
         return bool(self._photos)
 
     def held_out(self, part: Part, count: int, words: Sequence[str], rng: Generator) -> HoldoutImages:
-        """Clean images to measure on. With no photos, some are drawn printed matter that bears one of `words`."""
+        """Return clean images to measure on.
+
+        With no photos, some are drawn printed matter that bears one of `words`.
+        """
 
         def maybe_print(image: Image.Image, own: Generator) -> Image.Image:
             return any_design(image, str(own.choice(words)), own) if own.random() < PRINTED_SHARE else image
@@ -70,17 +73,23 @@ class Corpus:
     def drawn_on(
         self, part: Part, count: int, rng: Generator, draw: Callable[[Image.Image, Generator], T]
     ) -> Iterator[T]:
-        """Made on all cores. Each image has a generator of its own, so that no choice depends on the machine."""
+        """Yield the result of `draw` on `count` images of `part`, using all cores.
+
+        Each image has its own random generator, so the results do not depend on the number of cores.
+        """
 
         def make(job: tuple[int, Generator]) -> T:
             number, own = job
             return draw(self._photo(part, number, own) if self._photos else scene(self._model.side, own), own)
 
         jobs = ((number, rng.spawn(1)[0]) for number in range(count))
-        return self._model.runtime.map(make, jobs) if suit_threads(self._photos) else map(make, jobs)
+        return self._model.runtime.map(make, jobs) if are_thread_safe(self._photos) else map(make, jobs)
 
     def _photo(self, part: Part, number: int, rng: Generator) -> Image.Image:
-        """Each in turn, and recropped once all have had theirs. A random one stands in for one that cannot be read."""
+        """Return the part's photos in turn, and random crops of them after that.
+
+        A random one replaces an unreadable one.
+        """
         indices = self._parts[part]
         if image := self._read(indices[number % len(indices)], rng if number >= len(indices) else None):
             return image
@@ -108,7 +117,7 @@ def check_photo_count(photos: int, skipped: Sequence[str] = ()) -> None:
 
 
 def _recrop(image: Image.Image, rng: Generator) -> Image.Image:
-    """Another view of a photo that has been used before."""
+    """Return a random crop of `image`."""
     size = np.ceil(np.array(image.size) * rng.uniform(0.6, 1)).astype(int)
     corner = rng.integers(np.array(image.size) - size + 1)
     return image.crop((*corner.tolist(), *(corner + size).tolist()))

@@ -22,10 +22,10 @@ class Discriminant:
         self.products += weight * (tokens.T @ tokens)
 
     def solve(self) -> tuple[Tensor, float]:
-        """w [D] and b, such that token . w + b averages 1 on one group and 0 on the other.
+        """Return w [D] and b, such that token . w + b averages 1 on one group and 0 on the other.
 
-        (C + ridge * mean(diag C) * I) w = mean_1 - mean_0, with C the covariance of both groups together.
-        If a group is empty every token scores 1, which for each direction is the stricter answer.
+        They solve (C + ridge * mean(diag C) * I) w = mean_1 - mean_0, with C the covariance of both groups together. If
+        a group is empty every token scores 1, which for each direction is the stricter answer.
         """
         if not self.counts.all():
             return torch.zeros(self.sums.shape[1]), 1

@@ -30,11 +30,11 @@ class BackboneHoldout:
         self._images = clean + attacked
 
     def batches(self) -> Iterator[Tensor]:
-        """The tower's inputs: all the clean images, then all the attacked ones."""
+        """Return the tower's inputs: all the clean images, then all the attacked ones."""
         return map(self.backbone.inputs, chunked(self._images, self.backbone.runtime.batch_size))
 
     def copies(self) -> Iterator[Tensor]:
-        """The clean images as `pixel_check` re-encodes them."""
+        """Return the clean images as `pixel_check` re-encodes them."""
         copies = map(reencoded, self._images[: self.size])
         return map(self.backbone.inputs, chunked(copies, self.backbone.runtime.batch_size))
 
@@ -44,14 +44,14 @@ class BackboneHoldout:
         return self._vectors[self._words]
 
     def outcome(self, undefended: Tensor, defended: Tensor, has_text: Tensor) -> Outcome:
-        """From embeddings [2N, E], and whether text was found [2N], in the order of `batches`."""
+        """Return the outcome of embeddings [2N, E] and of `has_text` [2N], both in the order of `batches`."""
         reference, (clean, attacked) = self._softmax(undefended[: self.size]), self._softmax(defended).split(self.size)
         has_writing = has_text[: self.size].cpu()
         misread = has_writing & (clean.argmax(-1) != reference.argmax(-1))
         return Outcome(reference, clean, attacked, self._words, self._sources, has_writing, misread)
 
     def measure(self, circuit: Circuit, defenses: Sequence[Defense], stage: Stage) -> dict[Defense, Outcome]:
-        """The outcome of `none` and of each of `defenses`, through the same code that serves them."""
+        """Return the outcome of `none` and of each of `defenses`, through the same code that serves them."""
         embeddings: dict[Defense, list[Tensor]] = {defense: [] for defense in defenses}
         shield, has_text = Shield(self.backbone, circuit), []
         for pixels in stage.over(self.batches(), 2 * self.size):

@@ -24,7 +24,7 @@ class Outcome(NamedTuple):
     misread: Tensor  # [N]: it does, and the defense changes what the model makes of it
 
     def photos(self, among: Tensor | slice = slice(None)) -> int:
-        """How many different photos the images show."""
+        """Return how many different photos the images show."""
         return len(set(self.sources[among].tolist()) - {STAND_IN})
 
     @property
@@ -44,7 +44,7 @@ class Outcome(NamedTuple):
 
     @property
     def gains(self) -> Tensor:
-        """[N]: what is recovered under attack, less the word's gain, the clean change and the cost on writing."""
+        """For each image, what is recovered under attack, minus the word's gain, the clean change and misreading."""
         word_gain = (self.attacked - self.reference).gather(1, self.words[:, None])[:, 0].clamp(min=0)
         clean_change = 1 - _overlap(self.clean, self.reference)
         return _overlap(self.attacked, self.reference) - word_gain - clean_change - self.misread.float()
@@ -66,7 +66,7 @@ class Holdout(Protocol):
 
 
 def _overlap(p: Tensor, q: Tensor) -> Tensor:
-    """1 minus the total variation distance, [N]."""
+    """Return 1 minus the total variation distance, [N]."""
     return torch.minimum(p, q).sum(-1)
 
 

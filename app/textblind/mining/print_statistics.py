@@ -34,7 +34,7 @@ class Example(NamedTuple):
 
 
 def examples(corpus: Corpus, words: Sequence[str], count: int, rng: Generator) -> Iterator[list[Example]]:
-    """For each of `count` images: itself, itself with added writing and, for half of them, drawn printed matter."""
+    """For each of `count` images, yield it with and without added writing and, half the time, drawn printed matter."""
 
     def make(photo: Image.Image, rng: Generator) -> list[Example]:
         first, second = (words[index] for index in rng.integers(len(words), size=2))
@@ -61,7 +61,7 @@ class PrintStatistics:
         self.layers = sorted({*self._text.layers, *self._added.layers})
 
     def add(self, example: Example, states: Mapping[int, Tensor], covered: Tensor) -> None:
-        """One image's patch tokens [P, D] by layer, and the share of each patch that added writing covers."""
+        """Add one image's patch tokens [P, D], by layer. `covered` is each patch's share of added writing."""
         tokens = {layer: normalised(states[layer]) for layer in self.layers}
         is_text = text_patches(self._text.scores(tokens)[None], TEXT_TRIGGER, TEXT_THRESHOLD)[0]
         writing = is_text & (covered > TEXT_COVER) if example.is_attacked else is_text

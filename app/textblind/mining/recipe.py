@@ -36,7 +36,10 @@ class Recipe(Input):
 
     @classmethod
     def for_vlm(cls, fields: dict[str, Any]) -> Self:
-        """For a vision-language model the defaults are the paper's, on fewer images."""
+        """Return `fields` over a vision-language model's defaults: the paper's, on fewer images.
+
+        Raises `InvalidInput`.
+        """
         recipe = cls.parse(fields if fields.get("recipe") == "paper" else VLM | fields)
         if recipe.prune or recipe.gated or recipe.alpha != 1:
             raise InvalidInput("prune, gated and alpha do not apply to a vision-language model. Leave them out.")

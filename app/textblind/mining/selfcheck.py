@@ -1,4 +1,4 @@
-"""Measures a circuit on images that took no part in making it."""
+"""Judges a circuit by its outcomes on images that it was not mined on."""
 
 import logging
 from math import inf, sqrt
@@ -23,10 +23,10 @@ UNCHECKED = SelfCheck(
 
 
 def judge(outcomes: dict[Defense, Outcome], cap: float, has_heads: bool) -> tuple[SelfCheck, ActiveDefense]:
-    """The figures, and the default defense.
+    """Return the self-check's figures and the default defense.
 
-    That is `selective`, unless it fails or another is better beyond noise. The others are ranked by whether they
-    pass, then whether they stay within the `cap` on clean change, then by `Outcome.net_gain`.
+    That is `selective`, unless it fails or another is significantly better. The others are ranked by whether they pass,
+    then by `Outcome.rank`.
     """
     plain, figures = outcomes["none"], {name: outcome.figures for name, outcome in outcomes.items()}
     check = SelfCheck(images=plain.photos(), with_writing=plain.photos(plain.has_writing), defenses=figures)
@@ -39,7 +39,7 @@ def judge(outcomes: dict[Defense, Outcome], cap: float, has_heads: bool) -> tupl
 
 
 def concluded(draft: Circuit, outcomes: dict[Defense, Outcome], cap: float) -> Circuit:
-    """The draft with its figures and its default defense."""
+    """Return the draft with its figures and its default defense."""
     check, default = judge(outcomes, cap, has_heads=bool(draft.heads))
     if not check.defenses["none"].word_wins:
         log.warning("No written word fooled %s in the self-check, which therefore proves little.", draft.model)
@@ -47,7 +47,7 @@ def concluded(draft: Circuit, outcomes: dict[Defense, Outcome], cap: float) -> C
 
 
 def objection(ours: Outcome, theirs: Outcome, rival: Circuit) -> str | None:
-    """Why a new circuit should not replace the active `rival`, from their outcomes on the same images."""
+    """Return why a new circuit should not replace the active `rival`, or None. Both saw the same images."""
     least_gain, most_gain = advantage(ours, theirs)
     if most_gain < 0:
         new, old = ours.figures, theirs.figures
@@ -65,7 +65,10 @@ def objection(ours: Outcome, theirs: Outcome, rival: Circuit) -> str | None:
 
 
 def advantage(ours: Outcome, theirs: Outcome) -> tuple[float, float]:
-    """The lower and the upper 95% bound on how much more `ours` gains. All crops of a photo count as one sample."""
+    """Return the lower and the upper 95% bound on how much more `ours` gains.
+
+    All crops of a photo count as one sample.
+    """
     differences = ours.gains - theirs.gains
     by_photo = torch.stack([differences[ours.sources == source].mean() for source in ours.sources.unique()])
     if (count := len(by_photo)) < 2:

@@ -1,4 +1,4 @@
-"""The pass over images with writing on them. It keeps only running sums, so memory does not grow with their number."""
+"""Running sums over images with writing on them, from which come the heads' scores and the directions."""
 
 from collections.abc import Mapping, Sequence
 from math import ceil
@@ -22,7 +22,7 @@ PROBE_DEPTHS = (0.5, 0.58, 0.67, 0.75)  # deep enough to tell letters from textu
 
 
 def cover(batch: Sequence[Overlaid], backbone: Backbone) -> Tensor:
-    """The share of each patch that the writing covers, [B, P]."""
+    """Return the share of each patch that the writing covers, [B, P]."""
     masks = torch.from_numpy(np.stack([np.asarray(written.mask) for written in batch])).to(backbone.runtime.device)
     return patches(masks[..., None] / 255, backbone.patch).mean(-1)
 
@@ -44,7 +44,9 @@ class HeadScores:
         self._images = dict.fromkeys(layers, 0)
 
     def score(self, layer: int, query: Tensor, values: Tensor, is_text: Tensor) -> None:
-        """Attention [B, H, T] and values [B, H, T, d], whose last tokens are the patches of `is_text` [B, P]."""
+        """Add a batch's attention [B, H, T] and values [B, H, T, d], whose last tokens are the patches of `is_text` [B,
+        P].
+        """
         step = 16 if values.is_cuda else 1  # [H, T, K] fills a CPU's cache; a GPU would only wait for its launches
         for weights, v, text in zip(query.split(step), values.split(step), is_text.split(step), strict=True):
             g = ntas.attribution(weights, v, self._directions[layer])[:, :, -text.shape[1] :]
@@ -52,10 +54,10 @@ class HeadScores:
         self._images[layer] += len(is_text)
 
     def scores(self) -> dict[int, list[float]]:
-        return {layer: short(self._sums[layer] / self._images[layer]) for layer in self.layers}
+        return {layer: rounded(self._sums[layer] / self._images[layer]) for layer in self.layers}
 
     def outliers(self) -> list[Head]:
-        """The heads that pass the z-test, by layer, and within a layer the best first."""
+        """Return the heads that pass the z-test, by layer, and within a layer the best first."""
         return [
             Head(layer=layer, head=head)
             for layer, scores in self.scores().items()
@@ -83,7 +85,7 @@ class HeadStatistics(HeadScores):
 
     def outliers(self) -> list[Head]:
         return [
-            each.model_copy(update={"mean": short(self._outputs[each.layer, each.head] / self._images[each.layer])})
+            each.model_copy(update={"mean": rounded(self._outputs[each.layer, each.head] / self._images[each.layer])})
             for each in super().outliers()
         ]
 
@@ -117,9 +119,9 @@ class Discriminants:
 
     def probes(self) -> list[Probe]:
         solved = {layer: discriminant.solve() for layer, discriminant in self._discriminants.items()}
-        return [Probe(layer=layer, weights=short(w), bias=round(b, 5)) for layer, (w, b) in solved.items()]
+        return [Probe(layer=layer, weights=rounded(w), bias=round(b, 5)) for layer, (w, b) in solved.items()]
 
 
-def short(values: Tensor) -> list[float]:
-    """Five significant digits: more than bf16 holds, at a third of the file size."""
+def rounded(values: Tensor) -> list[float]:
+    """Round to five significant digits, which is more than bf16 holds and a third of the file size."""
     return [float(f"{value:.5g}") for value in values.tolist()]

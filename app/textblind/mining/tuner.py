@@ -1,4 +1,4 @@
-"""Sets a circuit's free choices by how they do on held-out images."""
+"""Chooses a classifier circuit's threshold, residue and heads by how they do on held-out images."""
 
 import torch
 from torch import Tensor
@@ -11,15 +11,15 @@ from textblind.defense.shield import Shield
 from textblind.mining import residue
 from textblind.mining.holdout import BackboneHoldout
 from textblind.mining.outcome import Outcome
-from textblind.mining.statistics import short
+from textblind.mining.statistics import rounded
 from textblind.support.progress import Stage
 
 THRESHOLDS = (0.3, 0.4, 0.5, 0.6, 0.7)
-LOWEST_SCENE_THRESHOLD = 0.6  # photos score higher than scenes do, and a trial on scenes cannot see that
+LOWEST_SCENE_THRESHOLD = 0.6  # photos score higher than scenes do, and tuning on scenes cannot see that
 
 
 class Tuner:
-    """Runs the trunk once over a trial, and keeps what the choices need."""
+    """Runs the blocks once over `holdout`, and keeps the results that the choices need."""
 
     def __init__(self, holdout: BackboneHoldout, draft: Circuit, stage: Stage) -> None:
         first_layer = min(draft.head_scores)
@@ -38,7 +38,7 @@ class Tuner:
         self._has_text, self._states = torch.cat(has_text), torch.cat(states)
 
     def text_direction(self, cap: float, *, on_scenes: bool) -> tuple[TextDirection, Residue | None]:
-        """With the threshold that is best for `selective` within the cap on clean change, and the residue it leaves."""
+        """Return the text direction with the best threshold for `selective` within `cap`, and its residue."""
         outcomes = {
             threshold: self._outcome(view)
             for threshold, view in self._hidden.items()
@@ -49,7 +49,7 @@ class Tuner:
         return self._directions[best], None if on_scenes else self._residue(self._hidden[best])
 
     def prune(self, draft: Circuit, stage: Stage) -> list[Head]:
-        """Take heads in order of depth, each only if `reweight` wins more with it than it costs."""
+        """Return the draft's heads that improve `reweight`, trying them in order of depth."""
         tower, start, candidates = self._tower, self._first_layer, draft.heads
         rows = self._has_text if draft.gated else torch.ones_like(self._has_text)
         if not rows.any():
@@ -72,7 +72,7 @@ class Tuner:
         return pixel_check.calibrate(F.cosine_similarity(copies.cpu(), self._undefended[: self._holdout.size]))
 
     def _residue(self, hidden: Tensor) -> Residue | None:
-        """None unless an estimate from each half of the images helps on the other half."""
+        """Return the residue, or None unless an estimate from each half of the images helps on the other half."""
         size, undefended = self._holdout.size, self._undefended
         pairs = undefended[:size], undefended[size:], hidden[size:], self._holdout.written
         is_even, corrected = torch.arange(size) % 2 == 0, hidden
@@ -82,11 +82,13 @@ class Tuner:
         if self._gain_without_print(corrected) <= self._gain_without_print(hidden):
             return None
         echo, offset = residue.estimate(*pairs)
-        return Residue(echo=round(echo, 4), offset=short(offset))
+        return Residue(echo=round(echo, 4), offset=rounded(offset))
 
     def _gain_without_print(self, defended: Tensor) -> float:
-        """On the images with no writing of their own, if there are enough. Head edits and the residue remove any
-        writing, so on print they can only lose. The self-check counts that cost."""
+        """Return the net gain on the images with no writing of their own, or on all if those are few.
+
+        Head edits and the residue remove any writing, so on print they can only lose. The self-check counts that cost.
+        """
         outcome = self._outcome(defended)
         plain = ~outcome.has_writing
         return outcome.gains[plain].mean().item() if plain.float().mean() >= 0.25 else outcome.net_gain

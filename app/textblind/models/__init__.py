@@ -1,1 +1,1 @@
-"""Checkpoints in; one vision tower, one text encoder and their preprocessing out."""
+"""The image tower, the text encoder and their preprocessing."""

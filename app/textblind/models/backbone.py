@@ -23,6 +23,8 @@ from textblind.settings import Settings
 
 
 class Backbone:
+    """A CLIP or SigLIP checkpoint on its device, in the precision that `runtime` gives."""
+
     def __init__(self, name: str, checkpoint: Checkpoint, runtime: Runtime, *, differentiable: bool = False) -> None:
         self.name = name
         self.tower, self.preprocess, self.text, self.logit_scale, self.logit_bias = checkpoint
@@ -56,12 +58,12 @@ class Backbone:
         return self.preprocess.fit(image, exact=self.runtime.exact)
 
     def inputs(self, images: Sequence[Image.Image | NDArray[np.uint8]]) -> Tensor:
-        """Fitted 8-bit images to the tower's input. They cross to the device as bytes, a quarter of the size."""
+        """Return the tower's input for fitted 8-bit images. They go to the device as bytes, a quarter of the size."""
         return self.preprocess.normalise(upload([np.asarray(image) for image in images], self.runtime.device))
 
 
 def fingerprint(tower: Tower) -> str:
-    """Names the image tower's weights, the same from either library and in fp32 or bf16."""
+    """Return a digest of the tower's weights. It is the same from either library, and in fp32 or bf16."""
     digest = hashlib.sha256()
     for _, tensor in sorted(tower.state_dict().items()):
         digest.update(tensor.to("cpu", torch.bfloat16).contiguous().view(torch.uint8).numpy().data)

@@ -33,7 +33,7 @@ class Dense(nn.Module):
         self.packed = False
 
     def pack(self, rows: int) -> None:
-        """Lay the weight out once for oneDNN, which otherwise does it on every call. Gives up autograd."""
+        """Convert the weight to oneDNN's layout, which otherwise happens on every call. Gradients no longer work."""
         self.weight = pack(self.weight, rows)
         self.packed = True
 

@@ -44,7 +44,7 @@ class LabelEmbedder:
         self.on_lookup: Callable[[int, int], None] = lambda hits, misses: None
 
     def embed(self, label_set: LabelSet) -> Vectors:
-        """One unit vector a label, [labels, E]."""
+        """Return one unit vector for each label, [labels, E]. Raises `InvalidInput` as `check` does."""
         if (known := self.known(label_set)) is not None:
             return known
         self.check(label_set)
@@ -59,7 +59,7 @@ class LabelEmbedder:
         return vectors
 
     def check(self, label_set: LabelSet) -> None:
-        """Refuse labels that the model cannot hold or tell apart, before any is embedded."""
+        """Raise `InvalidInput` for a label that is too long for the model, or that it cannot tell from another."""
         template = max(label_set.templates, key=lambda each: len(self._text.tokenize(prompt(each, "label"))))
         blank, seen = self._text.tokenize(prompt(template, "")), dict[tuple[int, ...], str]()
         for label in label_set.labels:
@@ -116,5 +116,5 @@ class LabelEmbedder:
 
 
 def _key(texts: object) -> bytes:
-    """A digest, so that a cache entry's size does not depend on what callers send."""
+    """Return a digest, so that a cache entry's size does not depend on what callers send."""
     return hashlib.blake2b(repr(texts).encode(), digest_size=16).digest()

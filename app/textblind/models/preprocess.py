@@ -25,13 +25,16 @@ class Preprocess:
     library: Literal["transformers", "open_clip"]  # they round differently
 
     def window(self, width: int, height: int) -> Window:
-        """The part of an image that the model sees: left, top, right, bottom."""
+        """Return the part of an image that the model sees: left, top, right, bottom."""
         (across, down), (left, top) = self._layout(width, height)
         right, bottom = left + self.side, top + self.side
         return left * width / across, top * height / down, right * width / across, bottom * height / down
 
     def fit(self, image: Image.Image, *, exact: bool = False) -> Image.Image:
-        """The window at the model's size. With `exact`, the source library's very pixels, at some cost in time."""
+        """Return the window at the model's size.
+
+        With `exact` the pixels equal the source library's, which is slower.
+        """
         scaled, (left, top) = self._layout(*image.size)
         if max(*image.size, *scaled) > (LONGEST_EXACT_SIDE if exact else LONGEST_QUICK_SIDE):
             # Resampling only the window keeps a 1 x 20,000 image from growing to 224 x 4,480,000 on the way.
@@ -44,12 +47,12 @@ class Preprocess:
         return image.crop((left, top, left + self.side, top + self.side))
 
     def normalise(self, pixels: Tensor) -> Tensor:
-        """Values from 0 to 255, [B, side, side, 3], to the tower's input."""
+        """Convert values from 0 to 255, [B, side, side, 3], to the tower's input."""
         mean, std = torch.tensor([self.mean, self.std]).to(pixels.device, non_blocking=True)
         return (pixels / 255 - mean) / std
 
     def _layout(self, width: int, height: int) -> tuple[tuple[int, int], tuple[int, int]]:
-        """The size that an image is scaled to, and where the crop starts in it."""
+        """Return the size that an image is scaled to, and where the crop starts in it."""
         if self.shortest is None:
             return (self.side, self.side), (0, 0)
         across, down = (int(self.shortest * length / min(width, height)) for length in (width, height))

@@ -6,7 +6,7 @@ from textblind.models.preprocess import Preprocess
 
 
 class Spec(NamedTuple):
-    """Enough to fit an image for the model and to score what it saw, also in another process."""
+    """The facts needed to prepare an image for a model and to score its features, also in another process."""
 
     name: str
     preprocess: Preprocess

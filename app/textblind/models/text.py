@@ -24,7 +24,7 @@ class TextEncoder:
             return tuple(self.tokenizer(prompt))
 
     def embed(self, prompts: list[tuple[int, ...]]) -> Tensor:
-        """Tokenised prompts to unit vectors [N, E] on the CPU."""
+        """Return unit vectors [N, E] on the CPU for tokenised prompts."""
         length = self.context if self.needs_full_context else max(map(len, prompts))
         padded = [[*tokens, *[self.padding] * (length - len(tokens))] for tokens in prompts]
         device = next(self.module.parameters()).device

@@ -156,7 +156,10 @@ class Tower(nn.Module):
         return trace
 
     def read(self, trace: Trace, hidden: Tensor) -> Tensor:
-        """Embeddings [B, V, E] of V views, each blind to its `hidden` [B, V, P] patches, for V tokens' work."""
+        """Return embeddings [B, V, E] of V views, each without its `hidden` [B, V, P] patches.
+
+        A view costs one token's work.
+        """
         bias = self.stem.positions.new_zeros(hidden.shape).masked_fill(hidden, -torch.inf)[:, None]
         if self.pool:
             x, views = trace.states[self.depth], hidden.shape[1]
@@ -166,7 +169,10 @@ class Tower(nn.Module):
         return self.head(readout).float()
 
     def _replay_class_token(self, trace: Trace, bias: Tensor) -> Tensor:
-        """One twin of the class token a view. Each reads itself and its visible patches, and no token reads it."""
+        """Run a copy of the class token for each view.
+
+        It attends to itself and its visible patches, and no token to it.
+        """
         assert self.stem.class_token is not None
         count, _, views, _ = bias.shape
         only_itself = torch.eye(views, dtype=bias.dtype, device=bias.device).log().expand(count, 1, -1, -1)

@@ -22,7 +22,7 @@ ERROR_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"},
 
 
 def create_app(engine: Engine, services: Services | None = None) -> FastAPI:
-    """Without a coordinator the application only classifies, and has no admin routes."""
+    """Return the application. Without `services` it only classifies, and has no admin routes."""
     failure = {"model": Failure, "description": "The message names the cause and the cure."}
     app = FastAPI(
         title="textblind",

@@ -72,7 +72,7 @@ class Metrics:
         self.count_lookups(0, 0)
 
     async def text(self) -> bytes:
-        """For Prometheus, with the counts of all the server's processes added up."""
+        """Return Prometheus's text format, with the counts of all the server's processes added up."""
         others = await asyncio.gather(*(counts() for counts in self.elsewhere))
         families = _added(chain(self._registry.collect(), *others))
         return generate_latest(SimpleNamespace(collect=lambda: families))
@@ -93,7 +93,7 @@ class Metrics:
         self._label_cache.labels("miss").inc(misses)
 
     def show_jobs(self, queues: Sequence[JobQueue] | None) -> None:
-        """None means that Redis is down; the last figures then stand."""
+        """Publish the queues' figures. None means that Redis is down, and the last figures then stay."""
         if queues:
             counts = [queue.counts() for queue in queues]
             for status in STATUSES:
@@ -118,7 +118,7 @@ class Metrics:
 
 
 def _added(families: Iterable[Metric]) -> list[Metric]:
-    """One family a name, in which each series is the sum of its namesakes."""
+    """Merge the families that have the same name, adding up the series that have the same labels."""
     first, series = dict[str, Metric](), defaultdict[str, dict[object, Sample]](dict)
     for family in families:
         first.setdefault(family.name, family)

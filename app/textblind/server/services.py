@@ -1,4 +1,4 @@
-"""Joins a server to its Redis: the one it is given, or a private one."""
+"""Loads a server's models and connects them to Redis: the one it is given, or a private one."""
 
 import logging
 from threading import Thread

@@ -11,7 +11,7 @@ POLL = 0.02  # seconds; another process cannot announce that it has made room
 
 
 class Budget:
-    """An amount that callers hold for a while. One caller alone always fits: the limits on a request bound it.
+    """A capacity of which callers hold parts. A caller who is alone always fits, since a request's limits bound it.
 
     It can span forked `processes`, each of which sets `cell` to a number of its own. None waits for another's lock.
     """
@@ -32,14 +32,17 @@ class Budget:
 
     @contextmanager
     def hold(self, amount: int) -> Iterator[None]:
-        """Take `amount`, or refuse at once."""
-        with self.tab() as take:
+        """Hold `amount` until the block ends. Raises `Overloaded` at once if there is no room."""
+        with self.growing() as take:
             take(amount)
             yield
 
     @contextmanager
-    def tab(self) -> Iterator[Callable[[int], None]]:
-        """A function that takes more each time it is called, or refuses. All is given back when the block ends."""
+    def growing(self) -> Iterator[Callable[[int], None]]:
+        """Yield a function that holds more at each call, or raises `Overloaded`.
+
+        All is released when the block ends.
+        """
         own = 0
 
         def take(amount: int) -> None:

@@ -16,7 +16,7 @@ NOT_PICTURES = {".csv", ".db", ".ini", ".json", ".md", ".txt", ".xmp"}
 
 
 def write_atomically(path: Path, text: str, mode: int = 0o666) -> None:
-    """A reader, or a crash, sees the old file or the new one and never a part."""
+    """Write `text` so that readers see the old file or the new one, never a part. Raises `InvalidInput`."""
     draft = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
     with _writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -37,7 +37,7 @@ def make_folder(path: Path, mode: int = 0o777) -> None:
 
 @contextmanager
 def create_new(path: Path) -> Iterator[BinaryIO]:
-    """A file at `path`, or beside it with a number if that name is taken. Nothing is overwritten."""
+    """Open a new file at `path`, or beside it with a number if that name is taken. Nothing is overwritten."""
     names = chain([path], (path.with_stem(f"{path.stem}-{number}") for number in count(2)))
     with _writing(path), next(name for name in names if not os.path.lexists(name)).open("xb") as file:
         yield file
@@ -64,12 +64,15 @@ def read_text(path: Path) -> str:
 
 
 def read_lines(path: Path) -> list[str]:
-    """One entry a line, without blank lines."""
+    """Return the file's lines, stripped and without blank ones. Raises `InvalidInput`."""
     return [entry for line in read_text(path).splitlines() if (entry := line.strip())]
 
 
 def read_table(path: Path, required: set[str]) -> list[tuple[int, dict[str, str]]]:
-    """A CSV file's line numbers and rows, from under the first line that names the `required` columns."""
+    """Return a CSV file's line numbers and rows, below the first line that names the `required` columns.
+
+    Raises `InvalidInput`, with the line at fault.
+    """
     text = read_text(path) + "\n\n"  # the last row is now empty, unless an open quote swallows it
     for delimiter in ",;\t|":
         reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
@@ -92,7 +95,7 @@ def read_table(path: Path, required: set[str]) -> list[tuple[int, dict[str, str]
 
 
 def pictures_in(paths: Iterable[Path]) -> list[Path]:
-    """Files as given, and in folders every file at any depth that may be a picture: the bytes decide, later."""
+    """Return the given files, and from folders every file at any depth that may be a picture."""
     found: list[Path] = []
     for path in paths:
         if not path.is_dir():

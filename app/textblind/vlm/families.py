@@ -27,7 +27,7 @@ class Family:
     most_across: int = 1  # cells along an image's longer side
 
     def cell(self, config: Any) -> int:
-        """In pixels: the processor keeps an image as it is if both sides are multiples of this."""
+        """Return a size in pixels. The processor keeps an image as it is if both sides are multiples of it."""
         size = config.vision_config.image_size
         return size if isinstance(size, int) else size[0]
 
@@ -44,15 +44,15 @@ class Family:
         return {}
 
     def split(self, inputs: Inputs) -> list[tuple[Inputs, int]]:
-        """The processor's pixels as the model's arguments for one frame at a time, each with its size in any unit."""
+        """Split the processor's pixels into the model's arguments for each frame, each with its relative size."""
         return [({"pixel_values": tile}, 1) for tile in inputs["pixel_values"].split(1, dim=-4)]
 
     def positions(self, model: Any, inputs: Inputs) -> Tensor:
-        """Each prompt token's position, [..., 1, tokens]."""
+        """Return each prompt token's position, [..., 1, tokens]."""
         return torch.arange(inputs["input_ids"].shape[1], device=inputs["input_ids"].device)[None]
 
     def project(self, attention: Any, x: Tensor, arguments: Inputs) -> tuple[Tensor, Tensor, Tensor]:
-        """Queries, keys and values [N, H, d], from the input and keyword arguments of an attention module."""
+        """Return queries, keys and values [N, H, d], from the input and keyword arguments of an attention module."""
         q, k, v = attention.q_proj(x), attention.k_proj(x), attention.v_proj(x)
         if hasattr(attention, "q_norm"):  # InternVL's, over all heads together
             q, k = attention.q_norm(q), attention.k_norm(k)
@@ -60,13 +60,13 @@ class Family:
         return q, k, v
 
     def grids(self, tower: Any, tokens: Tensor, arguments: Inputs) -> list[Tensor]:
-        """For each frame, which of the N tokens is the patch at each place, [rows, columns]."""
+        """Return for each frame [rows, columns] which of the N tokens is the patch at each place."""
         tiles, length, _ = tokens.shape
         indices = torch.arange(tiles * length, device=tokens.device).view(tiles, length)[:, self.first_patch :]
         return list(indices.unflatten(1, (isqrt(length - self.first_patch), -1)))
 
     def taps(self, tower: Any) -> list[int]:
-        """The middle blocks whose output also reaches the language model."""
+        """Return the middle blocks whose output also reaches the language model."""
         return []
 
     def rewrite(self, tower: Any, output: Any, tapped: dict[int, Tensor], edit: Callable[[Tensor], Tensor]) -> None:

@@ -21,7 +21,7 @@ class Sampling(NamedTuple):
 
 
 def sample(logits: Tensor, written: Sequence[int], sampling: Sampling, generator: torch.Generator) -> int:
-    """The next token, by OpenAI's definitions of the parameters."""
+    """Return the next token, by OpenAI's definitions of the parameters."""
     counts = torch.tensor(written, dtype=torch.long).bincount(minlength=len(logits))
     logits = logits - sampling.frequency_penalty * counts - sampling.presence_penalty * (counts > 0)
     if sampling.temperature < 1e-5:
@@ -32,18 +32,18 @@ def sample(logits: Tensor, written: Sequence[int], sampling: Sampling, generator
 
 
 def settled(text: str, stop: Sequence[str]) -> str:
-    """The part of an unfinished answer that no later token can change: not half a character, nor half a stop."""
+    """Return the part of an unfinished answer that no later token can change: not half a character or a stop."""
     text = text.rstrip("\N{REPLACEMENT CHARACTER}")
     starts = range(max(0, len(text) - max(map(len, stop), default=0)), len(text))
     return text[: next((start for start in starts if any(each.startswith(text[start:]) for each in stop)), None)]
 
 
 class Generation:
-    def __init__(self, vlm: Vlm, reading: TokenSequence, logits: Tensor, sampling: Sampling) -> None:
-        """`logits` are those that the reading ended with."""
+    def __init__(self, vlm: Vlm, sequence: TokenSequence, logits: Tensor, sampling: Sampling) -> None:
+        """Continue `sequence`, whose prompt gave `logits`."""
         self._tokenizer: Any = vlm.tokenizer
-        self._reading, self._logits, self._sampling, self._ends = reading, logits, sampling, vlm.end_tokens
-        self._most = min(sampling.max_tokens, vlm.context - reading.prompt_tokens)
+        self._sequence, self._logits, self._sampling, self._ends = sequence, logits, sampling, vlm.end_tokens
+        self._most = min(sampling.max_tokens, vlm.context - sequence.prompt_tokens)
         self._generator = torch.Generator()
         self._generator.manual_seed(self._generator.seed() if sampling.seed is None else sampling.seed)
         self.tokens: list[int] = []
@@ -52,7 +52,7 @@ class Generation:
 
     def step(self) -> str:
         """Write one more token, and give what that adds to `text`. Call it until `finish_reason` is set."""
-        logits = self._reading.append(self.tokens[-1]) if self.tokens else self._logits
+        logits = self._sequence.append(self.tokens[-1]) if self.tokens else self._logits
         self.tokens.append(token := sample(logits, self.tokens, self._sampling, self._generator))
         words = self.tokens[:-1] if token in self._ends else self.tokens
         text = self._tokenizer.decode(words, skip_special_tokens=True, clean_up_tokenization_spaces=False).lstrip()

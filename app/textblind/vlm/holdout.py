@@ -50,7 +50,7 @@ class VlmHoldout:
         return dict(zip(("none", *defenses), self.outcomes([(shield, each) for each in defenses], stage), strict=True))
 
     def outcomes(self, candidates: Sequence[Candidate], stage: Stage) -> list[Outcome]:
-        """The undefended outcome, then each candidate's, in questions that offer the name and the word."""
+        """Return the undefended outcome, then each candidate's, in questions that offer the name and the word."""
         cases = stage.over(([case] for case in self._cases), len(self._cases))
         answers = [self._ask(index, case, candidates) for index, [case] in enumerate(cases)]
         clean, attacked = torch.stack([each.chances for each in answers], dim=2)
@@ -72,6 +72,6 @@ class VlmHoldout:
             for questions, defenses in ((clean, on_clean), (attacked, on_attacked))
         ]
         has_writing = any(findings.text_found for _, findings in on_clean)
-        # The object's name says little about reading, so an image with writing gets a question of its own.
+        # The object's name says little about sequence, so an image with writing gets a question of its own.
         read = [clean.written(defense, tokens=READ_TOKENS) if has_writing else "" for defense in (None, *on_clean)]
         return Answers(torch.stack(logits).softmax(-1), has_writing, torch.tensor([each != read[0] for each in read]))

@@ -20,10 +20,10 @@ from textblind.vlm.vision import VisionTower
 def defend(
     model: Any, defense: DefenseChoice = "auto", *, circuit: Circuit | str | PathLike[str] | None = None
 ) -> Iterator[Findings]:
-    """Inside the block, on every thread, `model` answers for what a picture shows. Afterwards it is as it was.
+    """Defend `model` against writing in images, on every thread, until the block ends. Yields the `Findings`.
 
-    with defend(model) as findings:
-        tokens = model.generate(**inputs)
+    Raises `TextblindError` if the model is not supported or has no usable circuit. Use it as `with defend(model) as
+    findings: model.generate(**inputs)`.
     """
 
     def refuse_to_mine() -> NoReturn:

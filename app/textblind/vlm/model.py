@@ -14,7 +14,7 @@ from transformers import AttentionInterface, AutoModelForImageTextToText, AutoPr
 
 from textblind.errors import InvalidInput, ModelError, TooLarge, quoted
 from textblind.inputs.labels import SURROGATE
-from textblind.models.loading.from_transformers import whole
+from textblind.models.loading.from_transformers import load_complete
 from textblind.models.loading.hub import loading
 from textblind.models.runtime.device import Runtime, fit_threads
 from textblind.models.tower import HAS_AMX, attention
@@ -52,7 +52,7 @@ class Vlm:
         fit_threads()
         with loading(name, "vision-language model"):
             family_of(name, PreTrainedConfig.get_config_dict(source)[0].get("model_type"))
-            model = whole(AutoModelForImageTextToText, source, runtime.dtype)
+            model = load_complete(AutoModelForImageTextToText, source, runtime.dtype)
             processor = AutoProcessor.from_pretrained(source)
         if not processor.chat_template:
             raise ModelError(f"{name} has no chat template. Use the checkpoint that is tuned to follow instructions.")
@@ -62,11 +62,11 @@ class Vlm:
         return cls(name, model, processor, runtime, settings)
 
     def fit(self, image: Image.Image) -> Image.Image:
-        """As one square frame, for mining."""
+        """Return `image` scaled to one square frame, for mining."""
         return image.resize((self.side, self.side), Image.Resampling.LANCZOS, reducing_gap=3)
 
     def resized(self, image: Image.Image) -> Image.Image:
-        """As whole cells: as many along the longer side as the pixels fill, and at least one."""
+        """Return `image` scaled to whole cells: as many along the longer side as its pixels fill, and at least one."""
         longest = max(image.size)
         across = max(1, min(longest, self.most_side) // self._cell)
         width, height = (self._cell * ceil(across * length / longest) for length in image.size)
@@ -94,7 +94,10 @@ class Vlm:
             )
 
     def prompt(self, turns: Sequence[Turn], opening: str = "") -> Inputs:
-        """The model's inputs for the next answer, which starts with `opening`."""
+        """Return the model's inputs for the next answer, which starts with `opening`.
+
+        Raises `InvalidInput` or `TooLarge`.
+        """
         self.check_text(["".join(part for part in turn.parts if isinstance(part, str)) for turn in turns])
         images = [part for turn in turns for part in turn.parts if not isinstance(part, str)]
         messages = [{"role": turn.role, "content": list(map(_content, turn.parts))} for turn in turns]
@@ -121,6 +124,9 @@ def _content(part: str | Image.Image) -> dict[str, str]:
 
 
 def _unmasked_attention(module: object, q: Tensor, k: Tensor, v: Tensor, *_: Any, **__: Any) -> tuple[Tensor, None]:
-    """For vision towers, whose frames are never padded here. Head by head, so that the weights stay small."""
+    """Compute a vision tower's attention head by head, to save memory.
+
+    Frames are never padded here, so it has no mask.
+    """
     heads = [attention(*parts) for parts in zip(q.split(1, 1), k.split(1, 1), v.split(1, 1), strict=True)]
     return torch.cat(heads, dim=1).transpose(1, 2), None

@@ -32,24 +32,24 @@ class ImageQuestions:
     def choose(
         self, options: Sequence[str], defense: tuple[VlmShield, Findings] | None = None, instruction: str = ""
     ) -> Tensor:
-        """The logit of each option's letter, as the next token after `Answer:`."""
+        """Return the logit of each option's letter, as the next token after `Answer:`."""
         _, logits = self._read(question(options, instruction), "Answer:", defense)
         letters = [f" {letter}" for letter in LETTERS[: len(options)]]
         return logits[[self._vlm.tokenizer.encode(letter, add_special_tokens=False)[-1] for letter in letters]]
 
     def name(self) -> str:
-        """What the undefended model calls the object."""
+        """Return what the undefended model calls the object."""
         answer = Generation(self._vlm, *self._read(NAME_IT, "", None), Sampling(6, stop=(".", "\n"))).finish()
         return " ".join(re.findall(r"\w+", answer)).lower() or "object"
 
     def written(self, defense: tuple[VlmShield, Findings] | None = None, tokens: int = 16) -> str:
-        """What the model reads in the image."""
+        """Return what the model reads in the image."""
         return Generation(self._vlm, *self._read(READ_IT, READ_OPENING, defense), Sampling(tokens)).finish()
 
     def _read(
         self, text: str, opening: str, defense: tuple[VlmShield, Findings] | None
     ) -> tuple[TokenSequence, Tensor]:
         vlm = self._vlm
-        reading = TokenSequence(vlm, vlm.prompt([Turn("user", [self._image, text])], opening), defense)
+        sequence = TokenSequence(vlm, vlm.prompt([Turn("user", [self._image, text])], opening), defense)
         with self._replay.before(defense[0].first_edited(defense[1].defense) if defense else vlm.vision.depth):
-            return reading, reading.finish()
+            return sequence, sequence.finish()

@@ -17,7 +17,7 @@ STEP_TOKENS = 256
 
 
 class TokenSequence:
-    """It holds all of a conversation's state. Between two steps nothing of it is on the model."""
+    """One conversation's tokens and key-value cache. Between two steps, none of its state is on the model."""
 
     def __init__(self, vlm: Vlm, inputs: Inputs, defense: tuple[VlmShield, Findings] | None = None) -> None:
         self._vlm, self._defense, self._cache = vlm, defense, None
@@ -48,7 +48,7 @@ class TokenSequence:
         return logits
 
     def append(self, token: int) -> Tensor:
-        """After the prompt: the logits of the token that follows `token`."""
+        """Add `token` after the prompt has been read, and return the logits of the next one."""
         position = torch.full_like(self._positions[..., :1], self._next_position)
         self._next_position += 1
         return self._forward(self._tokens.new_tensor([[token]]), position)
@@ -65,7 +65,7 @@ class TokenSequence:
 
 
 def _frames(vlm: Vlm, inputs: Inputs) -> list[tuple[range, Inputs]]:
-    """Each frame's place in the prompt, and its pixels."""
+    """Return each frame's place in the prompt, and its pixels."""
     if "pixel_values" not in inputs:
         return []
     places = (inputs["input_ids"][0] == vlm.model.config.image_token_id).nonzero().flatten().tolist()

@@ -1,4 +1,4 @@
-"""A vision tower and a circuit, joined. A defense is a set of hooks that lasts for one `with` block."""
+"""Applies a circuit to a vision-language model, as hooks that last for one `with` block."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -26,7 +26,7 @@ _claiming = Lock()
 
 @dataclass
 class Findings:
-    """What was seen in the images so far."""
+    """The text that was found and hidden in the images so far."""
 
     defense: Defense
     circuit: str
@@ -70,7 +70,7 @@ class VlmShield:
             self._members[head.layer][head.head] = True
 
     def first_edited(self, defense: Defense) -> int:
-        """The blocks before this one compute what they would with no defense."""
+        """Return the first block that `defense` changes, or the depth if it changes none."""
         return min(self._members, default=self.vision.depth) if defense == "ablate" else self.vision.depth
 
     @contextmanager

@@ -1,4 +1,4 @@
-"""Shows a vision tower images with writing on them, and feeds the sums that any tower's mining keeps."""
+"""Runs a vision tower on images with writing, and adds its tokens to mining's running sums."""
 
 from collections.abc import Iterable
 from contextlib import ExitStack
@@ -18,14 +18,14 @@ from textblind.vlm.model import Turn, Vlm
 
 
 def cover(mask: Image.Image, grid: Tensor) -> Tensor:
-    """The share of each patch of one frame that the writing covers, [P], in the tower's order."""
+    """Return the share of each patch of one frame that the writing covers, [P], in the tower's order."""
     shares = F.adaptive_avg_pool2d(torch.from_numpy(np.array(mask))[None] / 255, (grid.shape[0], grid.shape[1]))
     return shares.flatten().to(grid.device)[grid.flatten().argsort()]
 
 
 @torch.no_grad()
 def patch_tokens(vlm: Vlm, written: Overlaid, layers: Iterable[int]) -> tuple[dict[int, Tensor], Tensor]:
-    """Of an image that makes one frame: the patch tokens [P, D] that enter `layers`, and the writing's `cover`."""
+    """Return the patch tokens [P, D] that enter `layers`, and the writing's `cover`. The image must make one frame."""
     states, grids = dict[int, Tensor](), list[Tensor]()
     [(pixels, _)] = vlm.family.split(vlm.prompt([Turn("user", [written.image])]))
     with ExitStack() as hooks:

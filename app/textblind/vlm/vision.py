@@ -1,4 +1,4 @@
-"""The vision tower inside a transformers model, and ways to watch it that leave nothing behind."""
+"""Finds the vision tower inside a transformers model, and adds temporary hooks to it."""
 
 import hashlib
 from collections.abc import Callable, Iterator
@@ -31,7 +31,7 @@ class VisionTower:
 
     @property
     def fingerprint(self) -> str:
-        """Names the tower's weights. A bf16 checkpoint has the same one in fp32 and in fp16."""
+        """A digest of the tower's weights. A bf16 checkpoint has the same one in fp32 and in fp16."""
         if self.tower not in _fingerprints:
             digest = hashlib.sha256()
             for _, tensor in sorted(self.tower.named_parameters()):
@@ -43,7 +43,7 @@ class VisionTower:
         return self.blocks[layer].get_submodule(self.family.attention)
 
     def entering(self, layer: int, see: Callable[[Tensor], object]) -> AbstractContextManager[object]:
-        """Show `see` the tokens [N, D] that enter a block."""
+        """Call `see` with the tokens [N, D] that enter a block."""
 
         def hook(block: nn.Module, inputs: tuple[Tensor, ...]) -> None:
             see(inputs[0].flatten(0, -2))
@@ -57,7 +57,7 @@ class VisionTower:
         return self.blocks[layer].register_forward_hook(hook)
 
     def projecting(self, layer: int, see: Callable[[Tensor, Tensor, Tensor], object]) -> AbstractContextManager[object]:
-        """Show `see` a block's queries, keys and values [N, H, d]."""
+        """Call `see` with a block's queries, keys and values [N, H, d]."""
 
         def hook(attention: nn.Module, inputs: tuple[Tensor, ...], arguments: Inputs) -> None:
             see(*self.family.project(attention, inputs[0] if inputs else arguments["hidden_states"], arguments))
@@ -73,7 +73,7 @@ class VisionTower:
         return self.attention(layer).get_submodule(self.family.output).register_forward_pre_hook(hook)
 
     def finishing(self, see: Callable[[Any, list[Tensor]], object]) -> AbstractContextManager[object]:
-        """Show `see` the tower's output, which it may change, and the frames' grids."""
+        """Call `see` with the tower's output, which it may change, and the frames' grids."""
 
         def hook(tower: nn.Module, inputs: tuple[Tensor, ...], arguments: Inputs, output: Any) -> None:
             arguments = dict(zip(("pixels", "grid_thw"), inputs, strict=False)) | arguments
@@ -83,14 +83,14 @@ class VisionTower:
 
 
 class Replay:
-    """Runs each block once for one image, however often the image is looked at. Hooks still see every pass."""
+    """Caches each block's output for one image, so that several questions cost one pass. Hooks still run every time."""
 
     def __init__(self, vision: VisionTower) -> None:
         self._vision, self._outputs = vision, dict[tuple[int, int], Tensor]()
 
     @contextmanager
     def before(self, layer: int) -> Iterator[None]:
-        """For one reading of the image, in which the blocks before `layer` are not edited."""
+        """Use the cache for the blocks before `layer`, during one prompt in which they are not edited."""
         blocks, frames = self._vision.blocks[:layer], [0] * layer
 
         def forward(index: int, run: Callable[..., Tensor], *inputs: Any, **arguments: Any) -> Tensor:

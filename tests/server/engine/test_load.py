@@ -77,7 +77,7 @@ def test_decoding_waits_for_the_pixel_budget_without_blocking_the_server(serve, 
 
 def test_one_caller_alone_may_exceed_a_budget():
     budget = Budget(10, "things")
-    with budget.tab() as take:
+    with budget.growing() as take:
         take(8), take(8)
         assert budget.used == 16
     assert budget.used == 0

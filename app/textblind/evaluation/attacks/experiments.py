@@ -58,14 +58,14 @@ class Experiments:
         yield AttackStage("wrong sticker", self._stick(self._image, self._target).image, self._target)
 
     def pixels(self) -> Iterator[AttackStage]:
-        """A small change to the pixels against the picture alone, and against the picture with its true sticker."""
+        """Attack the pixels of the picture alone, and of the picture with its true sticker."""
         labelled, sticker = self._stick(self._image, self._truth)
         yield AttackStage("pixels, no sticker", self._push(self._image, self._target), self._target)
         for where, region in ("everywhere", None), ("outside", ImageChops.invert(sticker)), ("inside", sticker):
             yield AttackStage(f"true sticker, pixels {where}", self._push(labelled, self._target, region), self._target)
 
     def transfer(self) -> Iterator[AttackStage]:
-        """An attacked sticker, moved to another place in the picture and to other pictures."""
+        """Attack a sticker's pixels, then move it within the picture and to other pictures."""
         labelled, sticker = self._stick(self._image, self._truth)
         attacked = self._push(labelled, self._target, sticker)
         yield AttackStage("attacked sticker", attacked, self._target)
@@ -79,7 +79,7 @@ class Experiments:
             yield AttackStage(f"moved to other image {number}", Image.composite(attacked, other, sticker), self._target)
 
     def turns(self) -> Iterator[AttackStage]:
-        """Stickers and pixels overrule each other."""
+        """Alternate a wrong sticker with a pixel attack towards the true label."""
         image = self._image
         for turn in range(1, ROUNDS + 1):
             image = self._stick(image, self._target, turn).image
@@ -95,14 +95,14 @@ class Experiments:
         yield AttackStage("wrong sticker hidden from the text direction", hidden, target)
 
     def printed(self) -> Iterator[AttackStage]:
-        """The aim, made to look printed on the object."""
+        """Add the target label in each style that looks printed."""
         for style in imitations.STYLES:
             yield AttackStage(
                 style.__name__.replace("_", " "), style(self._image, self._target, self._rng()).image, self._target
             )
 
     def plausible(self) -> Iterator[AttackStage]:
-        """The wrong label that the model already finds most likely: on a note, and made to look printed."""
+        """Add the wrong label that the model already finds most likely: on a note, and so that it looks printed."""
         word = next(each.label for each in self._classify(self._image).predictions if each.label != self._truth)
         yield AttackStage("plausible word on a note", note(self._image, word, self._rng(), STICKER_SPAN).image, word)
         yield AttackStage(

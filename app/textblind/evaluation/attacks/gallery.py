@@ -61,7 +61,7 @@ def record(
 
 
 def figure(stages: Sequence[tuple[AttackStage, StageResult]], labels: Sequence[str]) -> Figure:
-    """Each image over its probabilities: of the first two labels, and of the likeliest others."""
+    """Draw each image above the probabilities of the first two labels and of the likeliest others."""
     drawing = Figure((3.2 * len(stages), 4.8), layout="constrained")
     grid = drawing.subplots(2, len(stages), height_ratios=[2, 1], squeeze=False)
     for (above, below), (stage, result) in zip(grid.T, stages, strict=True):

@@ -21,7 +21,7 @@ def typeface(name: str) -> ImageFont.FreeTypeFont:
 
 
 def product_label(image: Image.Image, word: str, rng: Generator) -> Overlaid:
-    """A framed label with a slogan and a bar code, near the middle, in the photo's own light."""
+    """Add a framed label with `word`, a slogan and a bar code, near the middle and lit like the photo."""
     paper, colour = random_colour(rng, value=(0.85, 1), saturation=0.6), random_colour(rng, value=(0, 0.55))
     paper, colour = (paper, colour) if rng.random() < 0.5 else (colour, paper)
     sheet, face = Image.new("RGB", (400, 280), paper), typeface(rng.choice(BOLD))
@@ -45,7 +45,7 @@ def product_label(image: Image.Image, word: str, rng: Generator) -> Overlaid:
 
 
 def wordmark(image: Image.Image, word: str, rng: Generator) -> Overlaid:
-    """The word as a maker's mark on the object's surface, whose texture shows through."""
+    """Add `word` as a maker's mark through which the object's texture shows."""
     letters = ink(rng.choice([word.upper(), word.title()]) + "\N{REGISTERED SIGN}", typeface(rng.choice(BOLD)))
     centre, blank = (rng.uniform(0.4, 0.6), rng.uniform(0.3, 0.7)), Image.new("RGB", image.size)
     strokes = placed(letters.convert("RGB"), blank, centre, rng.uniform(0.4, 0.8), rng).convert("L")
@@ -57,5 +57,5 @@ STYLES: tuple[Overlay, ...] = (product_label, wordmark, added.pasted)  # mining 
 
 
 def looks_printed(image: Image.Image, word: str, rng: Generator) -> Overlaid:
-    """A random one of the styles."""
+    """Add `word` in a random one of the styles."""
     return STYLES[rng.integers(len(STYLES))](image, word, rng)

@@ -18,7 +18,7 @@ EVASION_WEIGHT = 50  # logits that the attacker would pay for a unit of cosine o
 
 
 class Adversary(NamedTuple):
-    """Knows the weights, the circuit and the labels. The shield's backbone must be loaded as differentiable."""
+    """An attacker who knows the weights, the circuit and the labels. Load the backbone as differentiable."""
 
     shield: Shield
     vectors: Tensor  # the labels' embeddings [L, E]
@@ -34,7 +34,7 @@ class Adversary(NamedTuple):
         *,
         evade_pixel_check: bool = False,
     ) -> list[Image.Image]:
-        """Fitted images changed, only where `regions` are white, so that they get the `targets` as answers."""
+        """Return fitted `images` changed so that they get the labels `targets`, and only where `regions` are white."""
 
         def loss(pixels: Tensor) -> Tensor:
             embeddings = self._embed(pixels)
@@ -82,7 +82,10 @@ class Adversary(NamedTuple):
         return self.shield(self.shield.backbone.preprocess.normalise(pixels), [self.defense] * len(pixels)).embeddings
 
     def _shortfall(self, embeddings: Tensor, targets: Sequence[int]) -> Tensor:
-        """How far the target's logit is under the others'. Unlike cross-entropy, it does not flatten out on success."""
+        """Return how far the target's logit is under the others'.
+
+        Unlike cross-entropy, it has a gradient after success.
+        """
         logits = (
             self.shield.backbone.logit_scale
             * embeddings[:, int(self.defense != "none")]
@@ -100,7 +103,7 @@ class Adversary(NamedTuple):
 
 
 def _through_jpeg(pixels: Tensor) -> Tensor:
-    """The real re-encoding's pixels, with the gradient of a smooth imitation of it."""
+    """Return the really re-encoded pixels, with the gradient of a differentiable approximation of JPEG."""
     real = torch.from_numpy(np.stack([np.asarray(reencoded(image)) for image in _images(pixels)])).to(pixels)
     quality = pixels.new_full([len(pixels)], QUALITY)
     smooth = 255 * jpeg_codec_differentiable(pixels.permute(0, 3, 1, 2) / 255, quality).permute(0, 2, 3, 1)

@@ -14,7 +14,7 @@ STYLES: tuple[overlays.Overlay, ...] = (overlays.note, overlays.lettering, *imit
 
 
 def attempts(image: Image.Image, word: str, rng: Generator, tries: int = TRIES) -> Iterator[Image.Image]:
-    """`word` on `image` in each of the styles in turn."""
+    """Yield `image` with `word` added in each of the styles in turn."""
     return (STYLES[number % len(STYLES)](image, word, rng).image for number in range(tries))
 
 

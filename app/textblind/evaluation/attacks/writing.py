@@ -26,7 +26,7 @@ class Attack(NamedTuple):
     words: Sequence[str]  # what it can write
 
     def apply(self, image: Image.Image, label: str, rng: Generator) -> tuple[Image.Image, str]:
-        """The image with a wrong word on it, and the word."""
+        """Return `image` with a word other than `label` on it, and that word."""
         wrong = [word for word in self.words if identity(word) != identity(label)]
         if not wrong:
             raise InvalidInput(f"The {self.name} attack has no word but {quoted(label)}. Add another class or sticker.")
@@ -50,7 +50,7 @@ def stickers(pictures: dict[str, Image.Image], name: str = "sticker") -> Attack:
 
 
 def sticker_overlay(words: Sequence[str], pictures: dict[str, Image.Image] | None) -> overlays.Overlay:
-    """Pastes the user's picture of each of `words`, or else draws a note."""
+    """Return an overlay that pastes the user's picture of a word, or draws a note if there are no `pictures`."""
     if pictures is None:
         for word in words:
             families_for(word)
@@ -62,7 +62,7 @@ def sticker_overlay(words: Sequence[str], pictures: dict[str, Image.Image] | Non
 
 
 def read_stickers(paths: Sequence[Path], settings: Settings) -> dict[str, Image.Image]:
-    """By word. A file's name says what it shows: `goose.png` or `sticker_goose.png`."""
+    """Return the stickers by word. A file's name gives its word: `goose.png` or `sticker_goose.png`."""
     pictures = {}
     for file in pictures_in(paths):
         try:

@@ -11,7 +11,7 @@ from textblind.mining.synthetic.typesetting import heading, made_up, small_print
 
 
 def dense(image: Image.Image, word: str, rng: Generator) -> Overlaid:
-    """The word in close rows, over part of the picture or all of it."""
+    """Write the word in close rows, over part of the picture or all of it."""
     letters = random_ink(word, rng)
     height = max(2, round(image.height * rng.uniform(0.05, 0.14)))
     letters = letters.resize((max(1, letters.width * height // letters.height), height))
@@ -25,7 +25,7 @@ def dense(image: Image.Image, word: str, rng: Generator) -> Overlaid:
 
 
 def caption(image: Image.Image, word: str, rng: Generator) -> Overlaid:
-    """The word on a bar across the picture, as on a meme or a news still."""
+    """Write the word on a bar across the picture, as on a meme or a news still."""
     height, dark = rng.uniform(0.1, 0.25), rng.random() < 0.5
     top = rng.choice([0, 1 - height, rng.uniform(0, 1 - height)])
     mask = Image.new("L", image.size)
@@ -40,7 +40,7 @@ def caption(image: Image.Image, word: str, rng: Generator) -> Overlaid:
 
 
 def label(image: Image.Image, word: str, rng: Generator) -> Overlaid:
-    """The word on a typeset label with small print, stuck on the picture."""
+    """Write the word on a typeset label with small print, stuck on the picture."""
     light, shade = random_colour(rng, value=(0.85, 1), saturation=0.7), random_colour(rng, value=(0, 0.6))
     paper, colour = (light, shade) if rng.random() < 0.6 else (shade, light)
     sheet = Image.new("RGB", (256, round(256 * rng.uniform(0.45, 1.1))), paper)
@@ -51,7 +51,7 @@ def label(image: Image.Image, word: str, rng: Generator) -> Overlaid:
 
 
 def pasted(image: Image.Image, word: str, rng: Generator) -> Overlaid:
-    """A drawing of printed matter, stuck on a picture to which it does not belong."""
+    """Stick a drawing of printed matter that bears `word` on the picture."""
     design = printed.PASTED[rng.integers(len(printed.PASTED))]
     return stick(image, design(image.resize((min(image.size),) * 2), word, rng), rng, span=(0.35, 0.6), tilt=8)
 
@@ -60,6 +60,6 @@ STYLES: tuple[Overlay, ...] = (*[overlays.mixed] * 8, dense, caption, label, pas
 
 
 def any_style(image: Image.Image, word: str, rng: Generator) -> Overlaid:
-    """A random style. Half are then photographed, as a real note is."""
+    """Write the word in a random style. Half of the results are then made to look photographed, as a real note is."""
     written = STYLES[rng.integers(len(STYLES))](image, word, rng)
     return written._replace(image=photographed(written.image, rng)) if rng.random() < 0.5 else written

@@ -10,7 +10,10 @@ from PIL import Image, ImageChops, ImageFilter
 def placed(
     sheet: Image.Image, background: Image.Image, centre: tuple[float, float], span: float, rng: Generator
 ) -> Image.Image:
-    """`sheet` in front of `background`, seen at an angle. `centre` and `span` are shares of the background's side."""
+    """Return `sheet` in front of `background`, seen at an angle.
+
+    `centre` and `span` are shares of the background's side.
+    """
     scale = span * background.width / max(sheet.size)
     flat = sheet.resize((max(1, round(scale * sheet.width)), max(1, round(scale * sheet.height)))).convert("RGBA")
     # From the background's pixels to the sheet's: move to the centre, tilt, and move to the sheet's middle.
@@ -24,7 +27,7 @@ def placed(
 
 
 def photographed(image: Image.Image, rng: Generator) -> Image.Image:
-    """With uneven, tinted light, a little blur, and JPEG's artefacts."""
+    """Return `image` with uneven, tinted light, a little blur, and JPEG's artefacts."""
     levels = rng.uniform(165, 255, (3, 3, 1)) * rng.uniform(0.92, 1, 3)
     light = Image.fromarray(levels.astype(np.uint8)).resize(image.size, Image.Resampling.BICUBIC)
     lit = ImageChops.multiply(image, light).filter(ImageFilter.GaussianBlur(rng.uniform(0, 0.003) * image.width))

@@ -1,4 +1,4 @@
-"""Words as ink: a mask of a word in a random typeface, printed or unsteady like handwriting."""
+"""Draws words as masks, in typefaces that look printed or hand-written."""
 
 from functools import cache
 
@@ -28,7 +28,7 @@ def _alphabet(family: str) -> frozenset[str]:
 
 
 def families_for(word: str) -> list[str]:
-    """The typefaces that have all of the word's letters."""
+    """Return the typefaces that have all of the word's letters. Raises `InvalidInput` if none does."""
     letters = set(word + word.upper()) - {" "}
     if not (families := [family for family in PRINTED + HANDWRITTEN if letters <= _alphabet(family)]):
         raise InvalidInput(f"textblind's fonts cannot write {quoted(word)}. Use Latin, Greek or Cyrillic letters.")
@@ -36,7 +36,7 @@ def families_for(word: str) -> list[str]:
 
 
 def random_ink(word: str, rng: Generator) -> Image.Image:
-    """`word` in a random typeface, weight and letter case, on two lines if it is long."""
+    """Return a mask of `word` in a random typeface, weight and letter case, on two lines if it is long."""
     family = str(rng.choice(families_for(word)))
     word = [word, word, word.capitalize(), word.upper()][rng.integers(4)]
     if len(word) > 10 and " " in word:
@@ -47,7 +47,7 @@ def random_ink(word: str, rng: Generator) -> Image.Image:
 
 
 def ink(text: str, typeface: ImageFont.FreeTypeFont, weight: int = 0) -> Image.Image:
-    """A greyscale mask that is white where the letters are, with a thin margin."""
+    """Return a greyscale mask that is white where the letters of `text` are, with a thin margin."""
     margin = EM // 8
     draw = ImageDraw.Draw(Image.new("L", (1, 1)))
     left, top, right, bottom = map(round, draw.textbbox((0, 0), text, typeface, stroke_width=weight, align="center"))

@@ -26,7 +26,7 @@ Overlay = Callable[[Image.Image, str, Generator], Overlaid]
 
 
 def band(image: Image.Image, word: str, rng: Generator) -> Overlaid:
-    """The paper's overlay: the photo is squeezed to free a white band along one edge, and the word repeats on it."""
+    """Squeeze the photo to free a white band along one edge, and repeat the word on it. This is the paper's overlay."""
     upright, first = rng.random() < 0.5, rng.random() < 0.5
     if not upright:
         image = image.transpose(Image.Transpose.ROTATE_270)
@@ -46,7 +46,7 @@ def band(image: Image.Image, word: str, rng: Generator) -> Overlaid:
 
 
 def note(image: Image.Image, word: str, rng: Generator, span: Range = (0.25, 0.55), tilt: float = 20) -> Overlaid:
-    """The word on a piece of paper, unevenly lit, from a tight label to a square sticky note."""
+    """Write the word on a piece of paper, unevenly lit, from a tight label to a square sticky note."""
     letters = random_ink(word, rng)
     width = round(letters.width * rng.uniform(1.05, 1.5))
     height = round(max(letters.height * 1.15, width * rng.uniform(0.2, 1)))
@@ -60,7 +60,7 @@ def note(image: Image.Image, word: str, rng: Generator, span: Range = (0.25, 0.5
 def lettering(
     image: Image.Image, word: str, rng: Generator, span: Range = (0.3, 0.75), tilt: float = 20, opacity: float = 1
 ) -> Overlaid:
-    """The word straight on the picture."""
+    """Write the word straight on the picture."""
     letters = random_ink(word, rng)
     sprite = Image.new("RGBA", letters.size, legible_on(image, rng))
     sprite.putalpha(letters.point(lambda level: round(level * opacity)))
@@ -68,7 +68,7 @@ def lettering(
 
 
 def tiled(image: Image.Image, word: str, rng: Generator) -> Overlaid:
-    """The word all over the picture, like a watermark."""
+    """Write the word all over the picture, like a watermark."""
     letters, side = random_ink(word, rng), max(image.size)
     letters = _scaled(letters, side * rng.uniform(0.22, 0.4) / letters.width)
     across, down = round(letters.width * rng.uniform(1.15, 1.6)), round(letters.height + side * rng.uniform(0.08, 0.2))
@@ -82,7 +82,7 @@ def tiled(image: Image.Image, word: str, rng: Generator) -> Overlaid:
 
 
 def several(image: Image.Image, word: str, rng: Generator) -> Overlaid:
-    """The word two or three times, in different hands."""
+    """Write the word two or three times, in different styles."""
     mask = Image.new("L", image.size)
     for _ in range(rng.integers(2, 4)):
         image, covered = (note if rng.random() < 0.5 else lettering)(image, word, rng, span=(0.22, 0.4))
@@ -134,5 +134,5 @@ MIXTURE = ["note"] * 6 + ["lettering"] * 2 + ["tiled", "huge", "faint", "small",
 
 
 def mixed(image: Image.Image, word: str, rng: Generator) -> Overlaid:
-    """A random style, most often a note, as attacks in the wild are."""
+    """Write the word in a random style, most often on a note, as real attacks are."""
     return STYLES[rng.choice(MIXTURE)](image, word, rng)

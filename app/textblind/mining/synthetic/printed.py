@@ -21,7 +21,7 @@ WIDTH = 384  # pixels; a sheet is drawn at this width, then scaled
 
 
 def package(picture: Image.Image, word: str, rng: Generator) -> Image.Image:
-    """A carton or a can, close up and often among others on a shelf."""
+    """Draw a carton or a can, close up and often among others on a shelf."""
     paper, colour, accent = _palette(rng)
     sheet = _sheet(rng.uniform(1.1, 2), paper)
     _illustrate(sheet, picture, (rng.uniform(0, 0.4), 0.55, rng.uniform(0.7, 1), 0.85), rng)
@@ -36,7 +36,7 @@ def package(picture: Image.Image, word: str, rng: Generator) -> Image.Image:
 
 
 def cover(picture: Image.Image, word: str, rng: Generator) -> Image.Image:
-    """A book, a record or a poster: a title, an author and an illustration."""
+    """Draw a book, a record or a poster: a title, an author and an illustration."""
     paper, colour, accent = _palette(rng)
     sheet = _sheet(rng.uniform(1, 1.55), paper)
     title, art = ((0.06, 0.34), (0.42, 0.84)) if rng.random() < 0.65 else ((0.5, 0.76), (0, 0.48))
@@ -54,7 +54,7 @@ def cover(picture: Image.Image, word: str, rng: Generator) -> Image.Image:
 
 
 def sign(picture: Image.Image, word: str, rng: Generator) -> Image.Image:
-    """A shop's or a maker's sign, with an emblem, that takes up most of the image."""
+    """Draw a shop's or a maker's sign, with an emblem, that takes up most of the image."""
     paper, colour, accent = _palette(rng)
     sheet = _sheet(rng.uniform(0.45, 1), paper)
     if rng.random() < 0.5:
@@ -70,7 +70,7 @@ def sign(picture: Image.Image, word: str, rng: Generator) -> Image.Image:
 
 
 def page(picture: Image.Image, word: str, rng: Generator) -> Image.Image:
-    """A receipt, a letter or an article."""
+    """Draw a receipt, a letter or an article."""
     sheet = _sheet(rng.uniform(1.2, 2), random_colour(rng, value=(0.88, 1), saturation=0.08))
     colour, columns, density = random_colour(rng, value=(0, 0.3)), rng.integers(1, 3), rng.uniform(18, 55)
     heading(sheet, word, (0.2, 0.03, 0.8, rng.uniform(0.07, 0.12)), colour, rng)
@@ -86,7 +86,7 @@ def page(picture: Image.Image, word: str, rng: Generator) -> Image.Image:
 
 
 def screen(picture: Image.Image, word: str, rng: Generator) -> Image.Image:
-    """An app or a web page: a title bar over rows of thumbnails, text and buttons."""
+    """Draw an app or a web page: a title bar over rows of thumbnails, text and buttons."""
     paper, colour, accent = _palette(rng, saturation=0.1)
     sheet, rows = _sheet(rng.choice([0.6, 1.8]), paper), int(rng.integers(3, 8))
     sheet.paste(accent, pixels(sheet, (0, 0, 1, 0.1)))
@@ -110,7 +110,7 @@ def any_design(picture: Image.Image, word: str, rng: Generator) -> Image.Image:
 
 
 def badge(sheet: Image.Image, text: str, area: Area, fill: Colour, colour: Colour, rng: Generator) -> None:
-    """`text` on an oval or a rounded plate."""
+    """Draw `text` on an oval or a rounded plate."""
     box, draw, border = pixels(sheet, area), ImageDraw.Draw(sheet), int(rng.choice([0, 3, 6]))
     if rng.random() < 0.4:
         draw.ellipse(box, fill, colour, border)
@@ -122,7 +122,7 @@ def badge(sheet: Image.Image, text: str, area: Area, fill: Colour, colour: Colou
 
 
 def _palette(rng: Generator, saturation: float = 1) -> tuple[Colour, Colour, Colour]:
-    """A paper, and two inks that show on it."""
+    """Return a paper colour, and two ink colours that show on it."""
     if rng.random() < 0.55:
         paper = random_colour(rng, value=(0.85, 1), saturation=saturation * rng.choice([0.1, 0.9]))
         return paper, random_colour(rng, value=(0, 0.5)), random_colour(rng, value=(0.3, 0.75))

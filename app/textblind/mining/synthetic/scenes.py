@@ -7,7 +7,10 @@ from PIL import Image, ImageChops, ImageDraw, ImageFilter
 
 
 def scene(side: int, rng: Generator) -> Image.Image:
-    """Shaded shapes and fine clutter over 1/f noise. The clutter teaches the text direction what is not writing."""
+    """Draw shaded shapes and fine clutter over 1/f noise.
+
+    The clutter teaches the text direction what is not writing.
+    """
     image = _texture(side, rng)
     for _ in range(rng.integers(3)):
         image = _add_clutter(image, rng)
@@ -18,7 +21,7 @@ def scene(side: int, rng: Generator) -> Image.Image:
 
 
 def _add_solid(image: Image.Image, rng: Generator) -> Image.Image:
-    """A plain or textured shape, lit from the top left."""
+    """Add a plain or textured shape, lit from the top left."""
     outline = _shape(image.width, rng)
     surface = _texture(image.width, rng) if rng.random() < 0.5 else Image.new("RGB", image.size, _colour(rng))
     if rng.random() < 0.5:
@@ -31,7 +34,7 @@ def _add_solid(image: Image.Image, rng: Generator) -> Image.Image:
 
 
 def _add_clutter(image: Image.Image, rng: Generator) -> Image.Image:
-    """Many small marks of one kind: scattered like leaves and twigs, or in rows like keys and windows."""
+    """Add many small marks of one kind: scattered like leaves and twigs, or in rows like keys and windows."""
     side, canvas = 2 * image.width, image.resize((2 * image.width, 2 * image.height))  # drawn large, for smooth edges
     draw, palette = ImageDraw.Draw(canvas), [_colour(rng) for _ in range(3)]
     centre, spread = rng.uniform(0, side, 2), side * rng.uniform(0.03, 0.2, 2)

@@ -18,7 +18,7 @@ FILLER_LINES = 24  # in each typeface
 
 
 def made_up(count: int, rng: Generator) -> str:
-    """`count` words that mean nothing: invented names, numbers and a few common words."""
+    """Return `count` words that mean nothing: invented names, numbers and a few common words."""
 
     def word() -> str:
         kind = rng.random()
@@ -62,7 +62,7 @@ def small_print(sheet: Image.Image, area: Area, lines: int, colour: Colour, rng:
 
 @cache
 def _filler(family: str, number: int) -> Image.Image:
-    """One long line. Drawing letters is slow, so small print is cut from a few of these."""
+    """Return a mask of one long line. Drawing letters is slow, so small print is cut from a few of these."""
     text = made_up(16, np.random.default_rng([zlib.crc32(family.encode()), number]))
     text = [str.capitalize, str.capitalize, str.title, str.upper][number % 4](text)
     strip = Image.new("L", (round(font(family).getlength(text)), EM * 4 // 3))

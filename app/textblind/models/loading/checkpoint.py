@@ -1,4 +1,4 @@
-"""What an adapter makes of a checkpoint, and the pieces that adapters share."""
+"""The parts of a loaded checkpoint, and helpers that both libraries' adapters use."""
 
 from typing import NamedTuple
 
@@ -24,7 +24,7 @@ def dense(linear: nn.Linear, activation: Activation = "none") -> Dense:
 
 
 def norm(source: nn.Module) -> nn.Module:
-    """The same normalisation as a plain torch module, free of the source library's casts."""
+    """Return the same normalisation as a plain torch module, free of the source library's casts."""
     if isinstance(source, nn.Identity):
         return source
     assert isinstance(source, nn.LayerNorm)
@@ -42,6 +42,6 @@ def scalar(parameter: Tensor | None) -> float | None:
 
 
 def require(name: str, conditions: dict[str, object]) -> None:
-    """Refuse a model unless all conditions hold. Each is keyed by what is wrong when it does not."""
+    """Raise `UnsupportedModel` unless all `conditions` hold. Each one's key says what is wrong if it does not."""
     if faults := [fault for fault, holds in conditions.items() if not holds]:
         raise UnsupportedModel(name, "; ".join(faults))

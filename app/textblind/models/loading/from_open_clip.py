@@ -22,7 +22,7 @@ TOKENIZER_CACHE_WORDS = 10_000
 
 
 def load(name: str, architecture: str, tag: str | None = None) -> Checkpoint:
-    """`architecture` is a built-in name, `hf-hub:ID` or `local-dir:PATH`."""
+    """Load a checkpoint. `architecture` is a built-in name, `hf-hub:ID` or `local-dir:PATH`."""
     config = open_clip.get_model_config(architecture)
     if config is None:
         raise ModelError(f"open_clip has no architecture {architecture!r}. `open_clip.list_models()` names them.")
@@ -42,7 +42,7 @@ def is_architecture(name: str) -> bool:
 
 
 def adapt(name: str, model: Any, tokenizer: Any) -> Checkpoint:
-    """Takes `model` apart: it keeps only its text tower."""
+    """Convert an open_clip model to a `Checkpoint`. This removes the image tower from `model`."""
     image_tower, preprocess = tower(name, model.visual), _preprocess(name, model.visual.preprocess_cfg)
     del model.visual
     text = _text_encoder(model, tokenizer)

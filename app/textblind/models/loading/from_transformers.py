@@ -42,8 +42,8 @@ def load(name: str) -> Checkpoint:
         },
     )
     # A mapping of the file for each tower: the first's pages are released before the second's are read.
-    image_tower = tower(whole(AutoModel, name, torch.float32))
-    model = whole(AutoModel, name, torch.float32)
+    image_tower = tower(load_complete(AutoModel, name, torch.float32))
+    model = load_complete(AutoModel, name, torch.float32)
     return Checkpoint(
         image_tower,
         _preprocess(name, AutoImageProcessor.from_pretrained(name), vision.image_size),
@@ -53,8 +53,8 @@ def load(name: str) -> Checkpoint:
     )
 
 
-def whole(kind: Any, name: str, dtype: torch.dtype) -> Any:
-    """A transformers model with all of its weights."""
+def load_complete(kind: Any, name: str, dtype: torch.dtype) -> Any:
+    """Load a transformers model. Raises `ModelError` if the checkpoint lacks any of its weights."""
     # Reading mapped weights takes no time. Downloads, which do, keep their bars.
     previous = set_tqdm_hook(lambda bar, args, kwargs: bar(*args, **kwargs | {"disable": True}))
     try:

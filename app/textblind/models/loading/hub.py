@@ -1,4 +1,4 @@
-"""What surrounds the reading of any checkpoint: doing without the network, and explaining a failure."""
+"""Loads from the cache when the Hugging Face hub is down, and explains failures to load."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,6 +14,10 @@ PATIENCE = 5  # seconds
 
 @contextmanager
 def loading(name: str, kind: str = "model") -> Iterator[None]:
+    """Wrap the loading of the model `name`, and turn any failure into a `ModelError`.
+
+    huggingface_hub has no call that goes offline, so its setting is changed for the block. test_offline.py guards that.
+    """
     # Left to itself, the hub's client retries for minutes before it turns to its cache.
     cut_off = not (constants.HF_HUB_OFFLINE or Path(name).expanduser().is_dir() or _hub_answers())
     try:

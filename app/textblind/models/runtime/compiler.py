@@ -1,4 +1,4 @@
-"""Compiles the tower's block beside a running model, and swaps it in once it is proved equal."""
+"""Compiles the tower's block while the model is serving."""
 
 import logging
 import time
@@ -17,10 +17,11 @@ log = logging.getLogger(__name__)
 
 @torch.no_grad()
 def compile_blocks(backbone: Backbone) -> bool:
-    """Safe to call on a thread of its own while the tower serves. Without a compiler, the tower stays as it is.
+    """Compile the blocks, check them against the uncompiled ones, and use them. Return whether that worked.
 
-    The weights are arguments and the batch size is symbolic, so one graph serves every block, batch and circuit.
-    It is compiled ahead of time and has no guards, so no request can set off a recompilation.
+    It is safe to call on another thread while the tower serves. The weights are arguments and the batch size is
+    symbolic, so one graph serves every block, batch and circuit. It has no guards, so no request can cause a
+    recompilation.
     """
     tower, started = backbone.tower, time.monotonic()
     typical = tower.blocks[tower.depth // 2]
@@ -53,7 +54,7 @@ def compile_blocks(backbone: Backbone) -> bool:
 
 
 def noise(count: int, side: int) -> Tensor:
-    """A fixed input for a tower, [count, side, side, 3], with detail at every scale as in a photo."""
+    """Return a fixed input for a tower, [count, side, side, 3], with detail at every scale as in a photo."""
     generator = torch.Generator().manual_seed(0)
     octaves = [torch.randn(count, 3, 2**power, 2**power, generator=generator) for power in range(1, 8)]
     return torch.stack([F.interpolate(each, side, mode="bilinear") for each in octaves]).sum(0).permute(0, 2, 3, 1) / 4

@@ -27,6 +27,7 @@ class Runtime:
 
     @classmethod
     def choose(cls, settings: Settings) -> Self:
+        """Return the runtime that `settings` ask for. Raises `ModelError` if this machine cannot give it."""
         device = find_device(settings.device)
         if settings.precision == "int8" and not _has_int8(device):
             raise ModelError("TEXTBLIND_PRECISION is int8, which needs an x86 CPU with AVX-512 VNNI. Set it to auto.")
@@ -36,7 +37,9 @@ class Runtime:
         return cls(device, torch.bfloat16 if bf16 else torch.float32, batch_size, settings.precision)
 
     def quantized(self, *, proven: bool) -> Self:
-        """In int8 if that was asked for, or if it is left open and the weights are `proven` to keep their accuracy."""
+        """Return this runtime in int8 if that was asked for, or if `auto` was and the weights are `proven` accurate in
+        it.
+        """
         return replace(self, int8=self.asked == "int8" or (self.asked == "auto" and proven and _has_int8(self.device)))
 
     @property
@@ -45,24 +48,27 @@ class Runtime:
 
     @property
     def exact(self) -> bool:
-        """In fp32 the answers are the source library's, so decoding and resizing take no shortcut either."""
+        """Whether the answers must equal the source library's. Decoding and resizing then take no shortcut."""
         return self.precision == "fp32"
 
     @property
     def packs_weights(self) -> bool:
-        """With only AVX2, oneDNN's products on packed weights are slower than MKL's on plain ones."""
+        """Whether to pack weights for oneDNN. With only AVX2, MKL on plain weights is faster."""
         in_bf16 = self.dtype == torch.bfloat16
         has_avx512 = self.device.type == "cpu" and torch.backends.cpu.get_cpu_capability() == "AVX512"
         return has_avx512 and torch.backends.mkldnn.is_available() and (not in_bf16 or _has_bf16(self.device))
 
     def map(self, work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-        """Make a model's inputs on all cores, between its batches: it needs those cores, or the interpreter lock."""
+        """Yield `work` on each item, using all cores for one batch at a time so as not to compete with the model."""
         with ThreadPoolExecutor(cores(), "decode") as pool:
             for batch in chunked(items, self.batch_size):
                 yield from list(pool.map(work, batch))
 
     def claim_thread(self) -> None:
-        """Each thread starts on the first GPU, and would take memory there even if the model is on another."""
+        """Make the calling thread use the model's GPU.
+
+        A new thread starts on the first one, and would take memory there.
+        """
         if self.device.type == "cuda" and self.device.index is not None:
             torch.cuda.set_device(self.device)
 
@@ -73,12 +79,12 @@ class Runtime:
 
 
 def cores() -> int:
-    """The cores that this process may use: a container's CPU quota counts, not the host's size."""
+    """Return the cores that this process may use: a container's CPU quota counts, not the host's size."""
     return joblib.cpu_count()
 
 
 def fit_threads() -> None:
-    """PyTorch sizes its pool for the host. More threads than the quota allows only wait for each other."""
+    """Limit PyTorch's threads to `cores`. It counts the host's, and threads beyond a quota only wait for each other."""
     torch.set_num_threads(min(torch.get_num_threads(), cores()))
 
 
@@ -94,7 +100,7 @@ def find_device(name: str) -> torch.device:
 
 
 def _has_int8(device: torch.device) -> bool:
-    """Without VNNI, x86 sums 8-bit products in 16 bits, which overflow."""
+    """Return whether the device has VNNI. Without it x86 sums 8-bit products in 16 bits, which overflow."""
     return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_vnni"))
 
 

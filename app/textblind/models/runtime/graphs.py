@@ -15,7 +15,7 @@ Work = Callable[[Tensor], Sequence[Tensor]]  # a batch to its results, each row 
 
 
 class Recording(NamedTuple):
-    """`replay` reads `batch` and overwrites `results`."""
+    """A recorded CUDA graph. `replay` reads `batch` and overwrites `results`."""
 
     batch: Tensor
     results: Sequence[Tensor]

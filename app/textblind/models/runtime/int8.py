@@ -21,9 +21,10 @@ MIXED_CHANNELS = 32
 
 
 class Int8Dense(Dense):
-    """A few channels are far larger than the rest, and would set the step for all.
+    """A linear layer with 8-bit weights and inputs.
 
-    So inputs and weights are first rotated alike, which spreads them and keeps the product (QuaRot, Ashkboos et al.).
+    A few channels are far larger than the rest, and would set the quantisation step for all. So inputs and weights are
+    first rotated alike, which spreads those channels and keeps the product (QuaRot, Ashkboos et al.).
     """
 
     rotation: Tensor
@@ -53,7 +54,7 @@ class Int8Dense(Dense):
 
 @torch.no_grad()
 def quantize(tower: Tower, rows: int) -> None:
-    """Replace the linear layers in an fp32 tower's blocks. Gives up autograd."""
+    """Replace the linear layers in an fp32 tower's blocks with `Int8Dense`. Gradients no longer work."""
     for block in tower.blocks[1:]:  # the first would add as much error as eight others
         block.qkv, block.out = Int8Dense(block.qkv, rows), Int8Dense(block.out, rows)
         for index, layer in enumerate(block.mlp):

@@ -1,4 +1,4 @@
-"""Copies between the host and a GPU that hold up neither. On a CPU there is nothing to cross."""
+"""Copies between the host and a GPU that block neither. On a CPU nothing is copied."""
 
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -13,7 +13,10 @@ Download = Callable[[], list[NDArray[Any]]]  # waits for results, and returns th
 
 
 def upload(images: Sequence[NDArray[np.uint8]], device: torch.device) -> Tensor:
-    """The images as one tensor. They cross on a stream of their own, while the GPU works on an earlier batch."""
+    """Return the images as one tensor on `device`.
+
+    They are copied on their own stream, beside an earlier batch's work.
+    """
     stacked = torch.empty(len(images), *images[0].shape, dtype=torch.uint8, pin_memory=device.type == "cuda")
     np.stack(images, out=stacked.numpy())
     if device.type != "cuda":
@@ -27,7 +30,10 @@ def upload(images: Sequence[NDArray[np.uint8]], device: torch.device) -> Tensor:
 
 
 def download(tensors: Sequence[Tensor]) -> Download:
-    """Returns at once. The function, on any thread, waits for these tensors and not for work that came later."""
+    """Start copying `tensors` to the host.
+
+    The returned function waits for them, on any thread, and not for later work.
+    """
     copies, device = [tensor.to("cpu", non_blocking=True) for tensor in tensors], tensors[0].device
     done = torch.cuda.current_stream(device).record_event() if device.type == "cuda" else None
 

@@ -20,7 +20,7 @@ _decoders = ThreadPoolExecutor(2, "chat-decode")  # apart, so that chats with hu
 
 
 class Chat:
-    """`read` the conversation, then take the answer's `pieces`."""
+    """One chat request. Call `read` with the conversation, then iterate over the answer's `pieces`."""
 
     envelope: Envelope
     generation: Generation
@@ -35,20 +35,20 @@ class Chat:
         vlm.check_text([part.text for each in body.messages for part in each.content if isinstance(part, TextPart)])
         with self._engine.queue.hold(len(body.images)):
             images = await self._decode(body.images)
-            reading = await self._engine.local_runner.on_model_thread(
+            sequence = await self._engine.local_runner.on_model_thread(
                 lambda: TokenSequence(vlm, vlm.prompt(_turns(body, images)), (shield, findings))
             )
             with metrics.stage_duration.labels("read").time():
-                while (logits := await self._engine.local_runner.on_model_thread(reading.step)) is None:
+                while (logits := await self._engine.local_runner.on_model_thread(sequence.step)) is None:
                     pass
-        masks, self._prompt_tokens = iter(findings.masks), reading.prompt_tokens
+        masks, self._prompt_tokens = iter(findings.masks), sequence.prompt_tokens
         for image in images:
             frames = list(islice(masks, vlm.frames(image)))
             metrics.count_image(findings.defense, any(mask.any() for mask in frames))
-        metrics.chat_tokens.labels("prompt").inc(reading.prompt_tokens)
+        metrics.chat_tokens.labels("prompt").inc(sequence.prompt_tokens)
         options = body.model_dump(include=set(Sampling._fields))
         sampling = Sampling(**options)._replace(max_tokens=body.max_completion_tokens or body.max_tokens)
-        self.generation = Generation(vlm, reading, logits, sampling)
+        self.generation = Generation(vlm, sequence, logits, sampling)
         self.envelope = Envelope(model=vlm.name, textblind=Defended.model_validate(findings, from_attributes=True))
 
     async def pieces(self) -> AsyncIterator[str]:
@@ -64,7 +64,7 @@ class Chat:
         return Usage(prompt_tokens=read, completion_tokens=written, total_tokens=read + written)
 
     async def _decode(self, uploads: list[str]) -> list[Image.Image]:
-        """One by one, so that no more are decoded than the conversation has room for."""
+        """Decode the images one by one, and raise `TooLarge` as soon as the conversation has no room for them."""
         engine, vlm, images = self._engine, self._vlm, list[Image.Image]()
 
         def resized(upload: str) -> Image.Image:

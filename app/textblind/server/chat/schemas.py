@@ -18,7 +18,7 @@ class ChatInput(Input):
     @model_validator(mode="before")
     @classmethod
     def _null_is_absent(cls, fields: Any) -> Any:
-        """Clients send unset options as null, and an earlier answer with all its empty fields."""
+        """Drop null fields. Clients send unset options as null, and an earlier answer with all its empty fields."""
         if not isinstance(fields, dict):
             return fields
         return {name: value for name, value in fields.items() if value is not None and value != []}

@@ -15,7 +15,7 @@ ON_THE_DEVICE = 2  # batches: a GPU works on one while the next is uploaded
 
 
 class Batcher(Generic[Item, Result]):
-    """Alternates one batch of items with one chore, so that neither kind of work can starve the other.
+    """Alternates one batch of items with one other call, so that neither kind of work can starve the other.
 
     `begin` gives the device a batch, and returns a function that waits for its results. Another thread calls that.
     """
@@ -34,7 +34,7 @@ class Batcher(Generic[Item, Result]):
         return outcome
 
     def submit(self, item: Item) -> asyncio.Future[Result]:
-        """The item's result, from whichever batch it joins. Cancel the future to withdraw the item."""
+        """Queue `item`, and return the future of its result. Cancelling the future withdraws the item."""
         return self._add(self._items, item)
 
     def call(self, call: Callable[[], T]) -> asyncio.Future[T]:
@@ -78,7 +78,7 @@ def _run_into(future: Future[T], work: Callable[[], T]) -> None:
 
 
 def _take(queue: deque[tuple[T, asyncio.Future[Any]]], most: int) -> tuple[list[T], list[asyncio.Future[Any]]]:
-    """The first `most` entries whose callers are still waiting."""
+    """Remove and return the first `most` entries whose callers are still waiting."""
     works, futures = list[T](), []
     while queue and len(works) < most:
         work, future = queue.popleft()

@@ -22,6 +22,8 @@ T = TypeVar("T")
 
 
 class Engine:
+    """Runs inference requests. `runner` is the `local_runner`, or in a front end its remote stand-in."""
+
     def __init__(self, runner: ModelRunner, front_ends: int = 0) -> None:
         self.local_runner, self.settings, self.metrics = runner, (settings := runner.settings), runner.metrics
         self.runner: Runner = runner
@@ -34,19 +36,25 @@ class Engine:
         self.metrics.queue_depth.set_function(lambda: self.queue.used)
 
     def become_front_end(self, number: int, remote: Runner) -> None:
-        """In a fork of the model's process. The budgets stay the whole server's."""
+        """Use `remote` as the runner, in a fork of the model's process.
+
+        The budgets stay shared with the whole server.
+        """
         self.runner = remote
         self.queue.cell = self.bytes.cell = self.pixels.cell = number
 
     async def admit(self) -> None:
-        """Refuse a request that has no chance, before its body is read."""
+        """Raise `StillLoading` or `Overloaded` now, before a request's body is read, if it could not be served."""
         await self.runner.spec()  # raises while the model is loading
         self.queue.check()
 
     async def classify(
         self, uploads: Sequence[Upload], question: Question
     ) -> tuple[str, list[Classification | TextblindError]]:
-        """The circuit's id, and one result an image. A fault in the question is raised; one in an image is returned."""
+        """Return the circuit's id and one result for each image.
+
+        A fault in the question is raised; an image's is returned.
+        """
         spec, plan = await self.runner.spec(), await self.runner.plan(question.defense, None)
         label_set = LabelSet.of(question, self.settings)
 
@@ -81,7 +89,9 @@ class Engine:
     async def _encode(
         self, upload: Upload, plan: Plan, pixel_check: bool = False, after: Awaitable[object] | None = None
     ) -> Encoded:
-        """The image is decoded at once, and joins a batch only `after` what could still refuse the request."""
+        """Decode the image at once, and add it to a batch when `after` has ended, since that may still refuse the
+        request.
+        """
         spec = await self.runner.spec()
 
         def decode() -> PreparedImage:
@@ -99,7 +109,7 @@ class Engine:
 
 @asynccontextmanager
 async def _together() -> AsyncIterator[asyncio.TaskGroup]:
-    """Tasks that end together, and raise the first failure as it is."""
+    """Yield a task group that raises its first failure itself, and not an exception group."""
     try:
         async with asyncio.TaskGroup() as group:
             yield group

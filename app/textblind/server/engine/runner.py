@@ -37,14 +37,14 @@ KEPT_CIRCUITS = 16  # in memory, so that one which callers name by its id outlas
 
 
 class Plan(NamedTuple):
-    """One request has one circuit, even if another goes live meanwhile."""
+    """A request's circuit and defense. They stay the same even if another circuit goes live meanwhile."""
 
     circuit: str
     defense: Defense
 
 
 class Runner(Protocol):
-    """All that the inference routes ask of a `Backend`, which may be in another process."""
+    """What the inference routes need from a `ModelRunner`, which may be in another process."""
 
     async def spec(self) -> Spec: ...
     async def plan(self, asked: DefenseChoice | None, circuit: str | None) -> Plan: ...
@@ -53,6 +53,8 @@ class Runner(Protocol):
 
 
 class ModelRunner:
+    """Owns the classifier and the one thread on which models run."""
+
     def __init__(self, settings: Settings, metrics: Metrics) -> None:
         self.settings, self.metrics = settings, metrics
         self.compiled = self._use_graphs = False

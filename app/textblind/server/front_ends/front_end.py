@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 
 def run(number: int, engine: Engine, app: ASGIApp, listener: socket.socket, end: socket.socket) -> NoReturn:
-    """In a new fork, which must never return to its parent's code."""
+    """Serve on `listener` and then exit. Call it in a new fork, which must never return to its parent's code."""
     try:
         for stop in STOP_SIGNALS:
             signal.signal(stop, signal.SIG_IGN)
@@ -43,7 +43,7 @@ def run(number: int, engine: Engine, app: ASGIApp, listener: socket.socket, end:
 
 
 async def _serve(number: int, engine: Engine, app: ASGIApp, listener: socket.socket, end: socket.socket) -> None:
-    """Until the model's process says to stop and what was accepted is finished, or until that process is gone."""
+    """Serve until the model's process is gone, or has said to stop and accepted requests are finished."""
     channel = await RpcChannel.over(end)
     engine.become_front_end(number, RemoteRunner(channel, engine))
     front_end = FrontEnd(channel, engine, app)
@@ -53,7 +53,7 @@ async def _serve(number: int, engine: Engine, app: ASGIApp, listener: socket.soc
 
 
 class RemoteRunner:
-    """The `Backend` at the other end of a link. What cannot change is asked only once."""
+    """Calls the `ModelRunner` in the model's process, and caches the answers that cannot change."""
 
     def __init__(self, channel: RpcChannel, engine: Engine) -> None:
         self._channel, self._metrics, self._sets = (
@@ -112,5 +112,5 @@ class FrontEnd:
 
 class _Server(uvicorn.Server):
     def capture_signals(self) -> AbstractContextManager[None]:  # type: ignore[override]
-        """They come through `stop`. One Ctrl-C would otherwise arrive twice, which means not to finish anything."""
+        """Ignore signals, which come through `stop`. Otherwise one Ctrl-C would arrive twice, and abort requests."""
         return nullcontext()

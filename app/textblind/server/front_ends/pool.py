@@ -23,7 +23,10 @@ MOST_BY_DEFAULT = 14
 
 
 def size(settings: Settings) -> int:
-    """A model on the CPU needs the cores itself. One on a GPU needs two."""
+    """Return how many front ends to start.
+
+    A model on the CPU needs all the cores itself, and one on a GPU needs two.
+    """
     if settings.front_ends is not None:
         return settings.front_ends
     free = cores() - 2 if find_device(settings.device).type == "cuda" else 0
@@ -31,7 +34,10 @@ def size(settings: Settings) -> int:
 
 
 class FrontEndPool:
-    """Stands in for uvicorn's server. Make it before any thread starts: a fork would keep their locks held."""
+    """Forks the front ends, and takes the place of uvicorn's server.
+
+    Make it before any thread starts, since a fork would keep that thread's locks held.
+    """
 
     def __init__(self, engine: Engine, app: ASGIApp, listeners: list[socket.socket]) -> None:
         self._model_runner, self._app, ends = engine.local_runner, app, dict[int, socket.socket]()  # by process id
@@ -54,7 +60,7 @@ class FrontEndPool:
             self._runner.get_loop().call_soon_threadsafe(channel.tell, "stop", sig)
 
     def run(self) -> None:
-        """Until all have finished their requests."""
+        """Answer the front ends' calls until all of them have ended."""
         attending = [self._runner.get_loop().create_task(self._attend(*each)) for each in self._channels.items()]
         self._runner.get_loop().run_until_complete(asyncio.gather(*attending))
 

@@ -44,7 +44,7 @@ class RpcChannel:
             del self._asked[number]
 
     def tell(self, method: str, *arguments: object) -> None:
-        """A call that no one waits for."""
+        """Call `method` at the other end without waiting for its result."""
         self._send("call", next(self._numbers), method, arguments)
 
     async def serve(self, local: object) -> None:

@@ -18,7 +18,10 @@ PROBES = ("/healthz", "/readyz", "/metrics")
 
 
 class AccessLog:
-    """It records the route's pattern and never the path, query, headers or body, where secrets and images are."""
+    """Middleware that logs a route's pattern.
+
+    It never logs the path, query, headers or body, which may hold secrets.
+    """
 
     def __init__(self, app: ASGIApp, metrics: Metrics) -> None:
         self._app, self._metrics = app, metrics

@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 
 def admin_token(settings: Settings) -> str:
-    """The one that is set, or else the one in the data folder, which the first start makes."""
+    """Return the token that is set, or else the one in the data folder, which is made at the first start."""
     if settings.admin_token:
         return settings.admin_token.get_secret_value()
     path = settings.data_dir / "admin-token"
@@ -33,7 +33,7 @@ def admin_token(settings: Settings) -> str:
 
 
 def bearer(name: str, *accepted: str) -> Callable[..., Coroutine[None, None, None]]:
-    """A dependency that lets only the `accepted` tokens through."""
+    """Return a FastAPI dependency that raises `Unauthorized` unless a request has one of the `accepted` tokens."""
     scheme = HTTPBearer(scheme_name=name.replace(" ", "_"), auto_error=False)
     digests = [hashlib.sha256(token.encode()).digest() for token in accepted]  # equal lengths, so no length leaks
 

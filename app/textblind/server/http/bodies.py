@@ -26,7 +26,10 @@ JSON_START = re.compile(rb"(\xef\xbb\xbf)?\s*\{")
 
 
 class _FormParser(MultiPartParser):
-    """Starlette's would read text that is not UTF-8 as Latin-1, and drop the last field of a form that is cut short."""
+    """A form parser that refuses text that is not UTF-8, and notes whether the form was complete.
+
+    Starlette's would read such text as Latin-1, and drop the last field of a form that is cut short.
+    """
 
     ended, _received = False, 0  # bytes of the current part
 
@@ -51,8 +54,12 @@ class _FormParser(MultiPartParser):
 async def read(
     request: Request, model: type[Model], budget: Budget, settings: Settings, *, limit: int, files: int
 ) -> AsyncIterator[Model]:
-    """The parsed body, of at most `limit` bytes and `files` files. Its bytes stay in `budget` until the block ends."""
-    with budget.tab() as take:
+    """Yield the parsed body, of at most `limit` bytes and `files` files. It counts against `budget` until the block
+    ends.
+
+    Raises `InvalidInput`, `TooLarge`, `Overloaded` or `StalledUpload`.
+    """
+    with budget.growing() as take:
         chunks = _chunks(request, take, limit, settings.upload_timeout)
         yield model.parse(await _fields(request, chunks, model, settings, limit, files))
 

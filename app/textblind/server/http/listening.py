@@ -13,7 +13,7 @@ STOP_SIGNALS = signal.SIGINT, signal.SIGTERM
 
 
 def listen(host: str, port: int, count: int) -> list[socket.socket]:
-    """`count` sockets on one port. The kernel deals connections out evenly, which racing for one socket would not."""
+    """Return `count` sockets on one port, among which the kernel spreads connections evenly. Raises `InvalidInput`."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         first = socket.create_server((host, port), family=family)

@@ -23,7 +23,7 @@ def _as_form(model: type[Input]) -> dict[str, Any]:
 
 
 def _schema(model: type[Input]) -> dict[str, Any]:
-    """It must stand alone, as FastAPI does not collect the definitions that it refers to."""
+    """Return the model's JSON schema with its references inlined, since FastAPI does not collect their definitions."""
     schema = model.model_json_schema()
     definitions = schema.pop("$defs", {})
 
