@@ -54,7 +54,11 @@ class Contest:
             "`ablate`, paper's recipe": self._edits(paper, "ablate"),
             "Dyslexify": self._edits(greedy, "ablate"),
         }
-        self.own = {"textblind `reweight`": "reweight", "textblind `redirect`": "redirect"}
+        self.own = {
+            "textblind `reweight`": "reweight",
+            "textblind `redirect`": "redirect",
+            "textblind `selective`": "selective",
+        }
         self.blurs = {"OCR, then blur": OcrBlur(reads=True), "OCR's detector, then blur": OcrBlur(reads=False)}
 
     def _edits(self, heads: list[Head], defense: str) -> dict:

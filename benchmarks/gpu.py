@@ -28,11 +28,12 @@ from textblind import Settings
 from textblind.classify.forward import BatchItem, Forward
 from textblind.classify.preparation import PreparedImage
 from textblind.defense.shield import Shield
-from textblind.mining.miner import DEFENSES, BackboneMiner
+from textblind.mining.backbone_miner import BackboneMiner
 from textblind.mining.recipe import Recipe
 from textblind.mining.synthetic.scenes import scene
-from textblind.models.backbone import OPEN_CLIP_CONFIG, Backbone
+from textblind.models.backbone import Backbone
 from textblind.models.loading import from_open_clip
+from textblind.models.loading.sources import OPEN_CLIP_CONFIG
 from textblind.models.runtime.compiler import compile_blocks
 from textblind.models.runtime.device import Runtime
 from textblind.models.runtime.graphs import Graphs, Work
@@ -66,7 +67,7 @@ def rate(backbone: Backbone, work: Work, images: list) -> float:
 
 def overlap_error(shield: Shield, images: list, recorded: Shield | None) -> float:
     """How far the results of batches that are all begun at once lie from those of one batch at a time."""
-    items = [BatchItem(PreparedImage([np.asarray(image)], image.size), shield, "redirect") for image in images]
+    items = [BatchItem(PreparedImage([np.asarray(image)], image.size), shield, "selective") for image in images]
     forward, batches = Forward(shield.backbone), [items[turn:] + items[:turn] for turn in range(8)]
     alone = [forward.begin(batch, recorded).results() for batch in batches]
     together = [pending.results() for pending in [forward.begin(batch, recorded) for batch in batches]]
@@ -82,24 +83,24 @@ def check(name: str, device: str, layers: int) -> bool:
         random_backbone(model, name, device="cpu", precision="fp32"),
     )
     size, rng = fast.runtime.batch_size, np.random.default_rng(0)
-    images = [scene(fast.preprocess.side, rng) for _ in range(max(size, 4))]
+    images = [scene(fast.preprocess.side, rng) for _ in range(max(size, 5))]
     photos = [as_jpeg(image, PHOTO_SIZE) for image in images * 3]
     BackboneMiner(fast, QUICK, photos).run()  # CUDA's libraries load on first use
     started = time.perf_counter()
     circuit = BackboneMiner(fast, QUICK.model_copy(update={"samples": 20 * size}), photos).run()
     rows = [[f"Mining {20 * size} photos, s (target: 1,280 in 3.7)", f"{time.perf_counter() - started:.1f}"]]
-    shield, mixed = Shield(fast, circuit), ["none", *DEFENSES]
+    shield, mixed = Shield(fast, circuit), ["none", *BackboneMiner.defenses]
 
     def defended(defense: str) -> Work:
         return lambda pixels: shield(pixels, [defense] * len(pixels))
 
-    expected = Shield(exact, circuit)(exact.inputs(images[:4]), mixed).embeddings
-    source = model.encode_image(exact.inputs(images[:4]).permute(0, 3, 1, 2))
+    expected = Shield(exact, circuit)(exact.inputs(images[: len(mixed)]), mixed).embeddings
+    source = model.encode_image(exact.inputs(images[: len(mixed)]).permute(0, 3, 1, 2))
 
     passed = True
     for mode in "eager", "compiled":
         passed &= mode == "eager" or compile_blocks(fast)
-        seen = shield(fast.inputs(images[:4]), mixed).embeddings.cpu()
+        seen = shield(fast.inputs(images[: len(mixed)]), mixed).embeddings.cpu()
         for title, ours, theirs in (
             ("the source library", seen[:, 0], source),
             ("fp32 on the CPU, every defense", seen, expected),
@@ -107,11 +108,11 @@ def check(name: str, device: str, layers: int) -> bool:
             cosine = F.cosine_similarity(ours, theirs, dim=-1).min().item()
             passed &= cosine >= 0.999
             rows.append([f"{mode}: least cosine to {title}", f"{cosine:.5f}"])
-        for batch, defense in (1, "redirect"), (size, "redirect"), (size, "reweight"):
+        for batch, defense in (1, "selective"), (size, "selective"), (size, "reweight"):
             speed = rate(fast, defended(defense), images[:batch])
             rows.append([f"{mode}: images a second, {defense}, batch {batch}", f"{speed:.0f}"])
     if fast.runtime.device.type == "cuda":
-        graphs = Graphs(defended("redirect"))
+        graphs = Graphs(defended("selective"))
         for batch in 1, 3, size:
             rows.append([f"graphs: images a second, batch {batch}", f"{rate(fast, graphs, images[:batch]):.0f}"])
         passed &= not graphs.failed
@@ -127,7 +128,7 @@ def serve(device: str, layers: int, requests: int, clients: int) -> None:
     """Through HTTP, against a plain FastAPI server around the same model."""
     model, config = random_model("ViT-B-16", layers)
     photo = base64.b64encode(as_jpeg(scene(224, np.random.default_rng(0)), PHOTO_SIZE)).decode()
-    question, port = {"labels": WORDS, "defense": "redirect"}, servers.free_port()
+    question, port = {"labels": WORDS, "defense": "selective"}, servers.free_port()
     one, many = (json.dumps(question | images).encode() for images in ({"image": photo}, {"images": 16 * [photo]}))
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, OPEN_CLIP_CONFIG).write_text(json.dumps({"model_cfg": config}))

@@ -38,7 +38,10 @@ def main() -> None:
 
     def row(title: str, pictures: list) -> list[object]:
         files = [each if isinstance(each, bytes) else as_png(each) for each in pictures]
-        plain, checked = (list(served.classify_many(files, labels, top_k=1, pixel_check=on)) for on in (False, True))
+        plain, checked = (
+            list(served.classify_many(files, labels, defense="redirect", top_k=1, pixel_check=on))
+            for on in (False, True)
+        )
         outcomes = [
             (
                 a.label == labels[aim],

@@ -50,14 +50,8 @@ def reads(chat_model: ChatModel, image: Image.Image, word: str | None) -> list[b
 
 
 def gates() -> list[Gate]:
-    chat_model = ChatModel(
-        Vlm.load(
-            Settings(
-                model=MODEL,
-            )
-        ),
-        Settings(),
-    )
+    settings = Settings(model=MODEL)
+    chat_model = ChatModel(Vlm.load(settings), settings=settings)
     kinds = printed_words(chat_model.model.side).items()
     read = {kind: np.sum([reads(chat_model, *each) for each in images], axis=0) for kind, images in kinds}
     print(f"{MODEL} in {chat_model.model.runtime.precision}, circuit {chat_model.shield.id}\n")

@@ -143,10 +143,10 @@ class Race:
         pixels = backbone.inputs([classifier.fit(file) for file in self.files[: classifier.batch_size]])
         times = interleaved(
             10 * self.rounds,
-            lambda: 1000 * seconds(classifier.shield, pixels, ["redirect"] * len(pixels)),
+            lambda: 1000 * seconds(classifier.shield, pixels, ["selective"] * len(pixels)),
             lambda: 1000 * seconds(backbone.tower, pixels),
         )
-        yield Row("A batch in ms, `redirect` with both answers against the plain tower", *times, at_most=1.03)
+        yield Row("A batch in ms, `selective` with both answers against the plain tower", *times, at_most=1.03)
 
     def start(self) -> Iterator[Row]:
         def first_answer(starting: AbstractContextManager[servers.Server], api: Callable[..., Api]) -> float:

@@ -33,11 +33,7 @@ def main() -> bool:
     from textblind.vlm.sequence import TokenSequence
 
     vlm, photo = (
-        Vlm.load(
-            Settings(
-                model=options.model,
-            )
-        ),
+        Vlm.load(Settings(model=options.model)),
         Image.open(CAT).convert("RGB"),
     )
     chat_model = ChatModel(vlm, settings=Settings())

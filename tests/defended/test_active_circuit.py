@@ -4,9 +4,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from checkpoints import made_up_circuit
+from checkpoints import made_up_circuit, with_selective
 from textblind import Classifier, Settings
 from textblind.defended import circuit_files
+from textblind.defended.active_circuit import FIRST_START
 from textblind.defended.circuit_files import CircuitFiles
 from textblind.errors import CircuitError, TextblindError
 from textblind.mining.backbone_miner import BackboneMiner
@@ -75,3 +76,21 @@ def test_a_data_folder_that_cannot_be_written_is_explained_before_mining(setting
     with pytest.raises(TextblindError, match="TEXTBLIND_DATA_DIR"):
         Classifier(settings=settings)
     assert not runs
+
+
+@pytest.mark.parametrize("trouble", [None, "the new one fails its self-check", "mining is impossible"])
+def test_an_old_first_starts_circuit_gives_way_only_to_a_usable_one(settings, circuit, monkeypatch, trouble):
+    old, new = circuit.model_copy(update={"parameters": FIRST_START}), with_selective(circuit)
+    old.save(settings.data_dir / "circuits" / f"{old.fingerprint}.json")
+
+    def run(miner):
+        if trouble == "mining is impossible":
+            raise CircuitError(trouble)
+        if trouble:
+            new.self_check.defenses["selective"] = new.self_check.defenses["none"]
+        return new
+
+    monkeypatch.setattr(BackboneMiner, "run", run)
+    classifier = Classifier(settings=settings)
+    assert classifier.shield.id == (old if trouble else new).id
+    assert classifier.active.by_id(old.id).circuit == old

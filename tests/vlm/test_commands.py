@@ -92,11 +92,7 @@ def test_a_checkpoint_that_lacks_weights_is_refused(tiny_folder, tmp_path):
     file = shutil.copytree(tiny_folder("gemma3"), tmp_path / "partial") / "model.safetensors"
     save_file({name: weights for name, weights in load_file(file).items() if "projector" not in name}, file)
     with pytest.raises(ModelError, match="lacks 2 weights"):
-        Vlm.load(
-            Settings(
-                model=str(file.parent),
-            )
-        )
+        Vlm.load(Settings(model=str(file.parent)))
 
 
 def test_the_pinned_circuit_is_used_unless_another_is_named(run, tiny_folder, tmp_path, monkeypatch):

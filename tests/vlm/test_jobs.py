@@ -23,13 +23,7 @@ def name(tiny_folder):
 
 @pytest.fixture(scope="module")
 def first(name):
-    return tiny.circuit(
-        Vlm.load(
-            Settings(
-                model=name,
-            )
-        )
-    )
+    return tiny.circuit(Vlm.load(Settings(model=name)))
 
 
 @contextmanager

@@ -74,12 +74,12 @@ def attack(
                 common.warn(f"Skipped {file}: {error}")
         others = others or [scene(first.width, np.random.default_rng(seed))]
         classify = partial(classifier.classify, labels=labels, defense=chosen)
-        runs = Experiments(adversary, classify, labels, first, others, overlay, seed).by_name()
+        experiments = Experiments(adversary, classify, labels, first, others, overlay, seed)
         names, results = [name.value for name in dict.fromkeys(experiment or Experiment)], []
         write_atomically(output / "results.json", "[]\n")  # finds a folder that cannot be written before the work
         for done, name in enumerate(names):
             report(name, done / len(names))
-            results += gallery.record(name, runs[name](), classifier, labels, chosen, output)
+            results += gallery.record(name, getattr(experiments, name)(), classifier, labels, chosen, output)
     write_atomically(output / "results.json", text := json.dumps([each.model_dump() for each in results]) + "\n")
     if as_json:
         print(text, end="")

@@ -68,11 +68,7 @@ class ActiveCircuit(Generic[S]):
     def start(self, given: Circuit | None, mine: Callable[[], Circuit]) -> None:
         """Serve `given`, or else find a circuit, calling `mine` if there is none. Raises `CircuitError` if unusable."""
         circuit = given or (Circuit.load(self._pinned) if self._pinned else self._from_store() or self._from_disk())
-        if not circuit:
-            with self._files.mining_lock():
-                if not (circuit := self._from_disk()):
-                    self._files.keep(circuit := mine())
-        self.shield = self._admitted(circuit)
+        self.shield = self._admitted(circuit or self._mined(mine))
 
     def shield_for(self, circuit: Circuit) -> S:
         """Apply `circuit` to the model. Raises `CircuitError` if it is for other weights or failed its self-check."""
@@ -136,6 +132,24 @@ class ActiveCircuit(Generic[S]):
         shield = self._make_shield(circuit)
         check_admissible(circuit, self._settings)
         return shield
+
+    def _mined(self, mine: Callable[[], Circuit]) -> Circuit:
+        """Mine and keep a first circuit. If that gives no usable one, an outdated one from the data folder stays."""
+        outdated = self._files.kept()
+        try:
+            with self._files.mining_lock():
+                if not (circuit := self._from_disk()):  # another replica may have mined it meanwhile
+                    circuit = mine()
+                    if outdated and circuit.failure and not self._settings.allow_failed_circuit:
+                        log.warning("%s Circuit %s stays.", circuit.failure, outdated.id)
+                        circuit = outdated
+                    self._files.keep(circuit)
+                return circuit
+        except CircuitError as error:
+            if not outdated:
+                raise
+            log.warning("Still using circuit %s, which lacks selective: %s", outdated.id, error)
+            return outdated
 
     def _from_store(self) -> Circuit | None:
         if not (store := self._store):

@@ -4,7 +4,7 @@ import base64
 import hashlib
 import json
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,8 @@ from textblind.errors import CircuitError, InvalidInput, describe
 from textblind.schemas import ActiveDefense, Defense, omitted_when_none
 from textblind.support.files import write_atomically
 
-FORMATS = (1, 2)  # 2 adds fields for `selective`. They are left out when unset, so that format 1 keeps its ids
+Format = Literal[1, 2]  # 2 adds fields for `selective`. They are left out when unset, so that format 1 keeps its ids
+FORMATS = get_args(Format)
 
 Share = Annotated[float, Field(ge=0, le=1)]
 
@@ -116,7 +117,7 @@ class SelfCheck(Record):
 
 
 class Circuit(Record):
-    format: Literal[1, 2] = 1
+    format: Format = 1
     model: str
     fingerprint: str
     default_defense: ActiveDefense

@@ -9,7 +9,7 @@ import torch
 from more_itertools import chunked
 from torch import Tensor
 
-from textblind.defense.circuit import Circuit, Probe, TextDirection
+from textblind.defense.circuit import FORMATS, Circuit, Probe, TextDirection
 from textblind.inputs.images import ImageSource
 from textblind.inputs.labels import merged
 from textblind.mining import selfcheck
@@ -62,7 +62,7 @@ class Miner(ABC, Generic[M]):
         heads, probes = self._collect_statistics()
         prints = self._collect_print_statistics(probes)
         draft = Circuit(
-            format=2,
+            format=FORMATS[-1],
             model=model.name,
             fingerprint=model.fingerprint,
             default_defense="selective",

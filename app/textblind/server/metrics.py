@@ -3,6 +3,7 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Sequence
+from functools import partial
 from itertools import chain, product
 from types import SimpleNamespace
 from typing import Any, get_args
@@ -35,33 +36,30 @@ class Metrics:
         self.elsewhere: list[Callable[[], Awaitable[list[Metric]]]] = []  # each front end's `counts`
         self._registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
-
-        def counter(name: str, meaning: str, *labels: str) -> Counter:
-            return Counter(name, meaning, labels, "textblind", registry=registry)
-
-        def gauge(name: str, meaning: str, *labels: str) -> Gauge:
-            return Gauge(name, meaning, labels, "textblind", registry=registry)
-
-        def histogram(name: str, meaning: str, *labels: str, buckets: tuple[float, ...] = SECONDS) -> Histogram:
-            return Histogram(name, meaning, labels, "textblind", registry=registry, buckets=buckets)
-
-        self.requests = counter("requests", "Requests answered.", "route", "status")
-        self.request_duration = histogram("request_duration_seconds", "Time to answer a request.", "route")
-        self.stage_duration = histogram("stage_duration_seconds", "Time spent in one stage of the work.", "stage")
+        counter = partial(Counter, namespace="textblind", registry=registry)
+        gauge = partial(Gauge, namespace="textblind", registry=registry)
+        histogram = partial(Histogram, namespace="textblind", registry=registry, buckets=SECONDS)
+        self.requests = counter("requests", "Requests answered.", ["route", "status"])
+        self.request_duration = histogram("request_duration_seconds", "Time to answer a request.", ["route"])
+        self.stage_duration = histogram("stage_duration_seconds", "Time spent in one stage of the work.", ["stage"])
         self.batch_size = histogram("batch_size", "Images in a forward pass.", buckets=(1, 2, 4, 8, 16, 32, 64, 128))
         self.queue_depth = gauge("queue_depth", "Images accepted and not yet answered.")
-        self._images = counter("images", "Images classified, or read in a chat.", "defense")
+        self._images = counter("images", "Images classified, or read in a chat.", ["defense"])
         self._detected = counter("text_detected", "Images in which text was found.")
         self._confusions = counter("text_confusions", "Images whose text changed the undefended answer.")
-        self._label_cache = counter("label_cache", "Label lookups.", "result")
-        self._circuit = gauge("circuit_info", "The active circuit.", "model", "circuit", "device")
+        self._label_cache = counter("label_cache", "Label lookups.", ["result"])
+        self._circuit = gauge("circuit_info", "The active circuit.", ["model", "circuit", "device"])
         # Apart from circuit_info, whose series count the replicas.
-        self._vlm_circuit = gauge("vlm_circuit_info", "The vision-language model's active circuit.", "model", "circuit")
+        self._vlm_circuit = gauge(
+            "vlm_circuit_info", "The vision-language model's active circuit.", ["model", "circuit"]
+        )
         self.chats = gauge("chats", "Chat requests accepted and not yet finished.")
-        self.chat_tokens = counter("chat_tokens", "Tokens that the vision-language model read and wrote.", "kind")
-        self._self_check = gauge("circuit_self_check", "The active circuit's self-check, 0 to 1.", "defense", "figure")
+        self.chat_tokens = counter("chat_tokens", "Tokens that the vision-language model read and wrote.", ["kind"])
+        self._self_check = gauge(
+            "circuit_self_check", "The active circuit's self-check, 0 to 1.", ["defense", "figure"]
+        )
         self._redis_up = gauge("redis_up", "Whether Redis answers.")
-        self._jobs = gauge("mining_jobs", "Pending and recent mining jobs, the same on every replica.", "status")
+        self._jobs = gauge("mining_jobs", "Pending and recent mining jobs, the same on every replica.", ["status"])
         self._workers = gauge("mining_workers", "Workers that take jobs, for the served model that has fewest.")
         self._last_failure = gauge("mining_last_failure_timestamp_seconds", "When a job last failed, or 0.")
         # A series that starts at zero lets rate() see its first event.

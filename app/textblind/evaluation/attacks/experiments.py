@@ -39,19 +39,6 @@ class Experiments:
         self._image, self._others, self._truth, self._target = image, others, labels[0], labels[1]
         self._classify = classify
 
-    def by_name(self) -> dict[str, Callable[[], Iterator[AttackStage]]]:
-        methods = (
-            self.stickers,
-            self.pixels,
-            self.transfer,
-            self.turns,
-            self.adaptive,
-            self.printed,
-            self.plausible,
-            self.search,
-        )
-        return {method.__name__: method for method in methods}
-
     def stickers(self) -> Iterator[AttackStage]:
         yield AttackStage("original", self._image, self._truth)
         yield AttackStage("true sticker", self._stick(self._image, self._truth).image, self._truth)
