@@ -12,7 +12,7 @@ from checkpoints import made_up_circuit, with_selective
 from textblind import Settings
 from textblind.classify.explanation import HIDDEN, KEPT, overlay
 from textblind.defended import active_circuit
-from textblind.defense.circuit import AddedDirection, Circuit, Plausibility, Probe, Vocabulary
+from textblind.defense.circuit import Circuit, Plausibility, Probe, Vocabulary
 from textblind.defense.selective import added_patches, is_plausible
 from textblind.defense.shield import Shield
 from textblind.errors import InvalidInput
@@ -20,14 +20,13 @@ from textblind.evaluation import datasets
 from textblind.evaluation.attacks import imitations
 from textblind.mining.synthetic import overlays
 
-DIRECTION = AddedDirection(probes=[Probe(layer=0, weights=[], bias=0)], trigger=0.75, threshold=0.3)
 
-
-def plausibility(backbone, *, photo, gap):
+def plausibility(backbone, *, photo, gap, photo_trigger=0.75):
     width, size = backbone.tower.width, backbone.tower.embedding_size
     words = Vocabulary.of(np.random.default_rng(0).normal(size=(20, size)).astype(np.float32))
     probes = [Probe(layer=1, weights=[0] * width, bias=photo)]
-    return Plausibility(gap=gap, deviations=99, photo_probes=probes, photo_threshold=0.5, vocabulary=words)
+    photos = {"photo_probes": probes, "photo_threshold": 0.5, "photo_trigger": photo_trigger}
+    return Plausibility(gap=gap, deviations=99, vocabulary=words, **photos)
 
 
 @pytest.mark.parametrize(("second_region", "hidden"), [(0.7, []), (0.9, [1, 2]), (0.1, [])])
@@ -35,13 +34,13 @@ def test_doubtful_writing_is_hidden_only_in_an_image_that_also_holds_clearly_add
     regions = torch.zeros(1, 14, 14, dtype=torch.long)
     regions[0, :2, :4], regions[0, 5:7, :4], regions[0, 10:12, :4] = 1, 2, 3
     scores = torch.tensor([9, 0.5, second_region, 0.1])[regions]  # a patch without text has no say
-    assert regions[added_patches(scores, regions > 0, DIRECTION)].unique().tolist() == hidden
+    assert regions[added_patches(scores, regions > 0, 0.75, 0.3)].unique().tolist() == hidden
 
 
 @given(st.integers(0, 1000), st.integers(1, 40), st.integers(1, 40))
 def test_only_text_is_ever_taken_for_added_writing(seed, rows, columns):
     scores, text = torch.randn(2, 2, rows, columns, generator=torch.Generator().manual_seed(seed))
-    assert not (added_patches(scores + 1, text > 0, DIRECTION) & ~(text > 0)).any()
+    assert not (added_patches(scores + 1, text > 0, 0.75, 0.3) & ~(text > 0)).any()
 
 
 @pytest.mark.parametrize(
@@ -63,6 +62,15 @@ def test_writing_stays_only_if_it_passes_both_tests(backbone, pixels, added, pho
     ours, strict = (Shield(backbone, circuit)(pixels, [name] * len(pixels)) for name in ("selective", "redirect"))
     assert_close(ours.embeddings[:, 1], strict.embeddings[:, int(same_as == "redirect")])
     assert torch.equal(ours.is_hidden, strict.is_text & (same_as == "redirect"))
+
+
+@pytest.mark.parametrize("photo", [1, 0])
+def test_only_a_photo_gets_the_lower_trigger(backbone, pixels, photo):
+    limits = plausibility(backbone, photo=photo, gap=99, photo_trigger=-99)
+    circuit = with_selective(made_up_circuit(backbone), plausibility=limits)
+    never = circuit.added_direction.model_copy(update={"trigger": 99, "threshold": -99})
+    seen = Shield(backbone, circuit.model_copy(update={"added_direction": never}))(pixels, ["selective"] * len(pixels))
+    assert seen.is_text.any() and torch.equal(seen.is_hidden, seen.is_text & bool(photo))
 
 
 def test_partly_hidden_rows_are_the_same_in_a_batch_of_mixed_defenses(backbone, pixels):

@@ -88,6 +88,7 @@ class Plausibility(Record):
     deviations: float = Field(description="Or this many standard deviations above the mean label.")
     photo_probes: list[Probe] = Field(min_length=1, description="About 1 on a photo, and 0 on a cover, sign or page.")
     photo_threshold: float = Field(description="Only images that score over this are tested.")
+    photo_trigger: float = Field(description="In those images, this replaces the added direction's trigger.")
     vocabulary: Vocabulary
 
 

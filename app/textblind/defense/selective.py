@@ -3,13 +3,13 @@
 from torch import Tensor
 from torch.nn import functional as F
 
-from textblind.defense.circuit import AddedDirection, Plausibility
+from textblind.defense.circuit import Plausibility
 
 WINDOWS_ACROSS = 14  # scores are averaged over the patches within a fourteenth of the image's side
 LEAST_PATCHES = 3  # a window with fewer text patches is weaker evidence of added writing
 
 
-def added_patches(scores: Tensor, is_text: Tensor, direction: AddedDirection) -> Tensor:
+def added_patches(scores: Tensor, is_text: Tensor, trigger: Tensor | float, threshold: float) -> Tensor:
     """Return which text patches [B, rows, columns] are added writing, given their added scores.
 
     The trigger is high, so that an honest image keeps all its writing. Once it is passed the threshold is low, so that
@@ -21,8 +21,8 @@ def added_patches(scores: Tensor, is_text: Tensor, direction: AddedDirection) ->
         return F.avg_pool2d(values, 2 * reach + 1, 1, reach, divisor_override=1)
 
     total, count = window_sum(scores * is_text), window_sum(is_text.float())
-    triggered = is_text & (total > direction.trigger * count.clamp(min=LEAST_PATCHES * reach**2))
-    return is_text & (total > direction.threshold * count) & triggered.flatten(1).any(-1)[:, None, None]
+    triggered = is_text & (total > trigger * count.clamp(min=LEAST_PATCHES * reach**2))
+    return is_text & (total > threshold * count) & triggered.flatten(1).any(-1)[:, None, None]
 
 
 def is_plausible(with_print: Tensor, without: Tensor, limits: Plausibility) -> Tensor:

@@ -65,9 +65,9 @@ class Shield:
         scores = self._text.scores(tokens)[:, tower.first_patch :]
         is_hidden = is_text = text_patches(scores, direction.trigger, direction.threshold)
         if "selective" in defenses:
-            is_added = self._added_patches(tokens, is_text)
+            is_added, photos = self._added_patches(tokens, is_text)
             undefended, blind, with_print = self._read(trace, is_text, is_added)
-            keeps = self._keeps_print(with_print, blind, tokens, is_text)
+            keeps = ~photos | self._is_plausible(with_print, blind)
             if len(set(defenses)) > 1:  # a CUDA graph cannot hold this copy to the device
                 keeps = keeps & torch.tensor([defense == "selective" for defense in defenses], device=keeps.device)
             defended = torch.where(keeps[:, None], with_print, blind)
@@ -90,21 +90,20 @@ class Shield:
             others = [remove_residue(undefended, view, residue.echo, self._offset) for view in others]
         return [undefended, *others]
 
-    def _added_patches(self, tokens: Mapping[int, Tensor], is_text: Tensor) -> Tensor:
+    def _added_patches(self, tokens: Mapping[int, Tensor], is_text: Tensor) -> tuple[Tensor, Tensor]:
+        """Return which patches [B, P] are added writing, and which images [B] are photos."""
         self.circuit.require("selective")
-        assert self.circuit.added_direction
-        scores, grid = self._added.scores(tokens)[:, self.backbone.tower.first_patch :], (self.backbone.grid, -1)
-        return added_patches(
-            scores.unflatten(1, grid), is_text.unflatten(1, grid), self.circuit.added_direction
-        ).flatten(1)
+        added, limits = self.circuit.added_direction, self.circuit.plausibility
+        assert added
+        first, grid = self.backbone.tower.first_patch, (self.backbone.grid, -1)
+        photos = is_photo(self._photo.scores(tokens)[:, first:], is_text, limits) if limits else is_text[:, 0] & False
+        triggers = torch.where(photos, limits.photo_trigger if limits else 0, added.trigger)[:, None, None]
+        scores = self._added.scores(tokens)[:, first:].unflatten(1, grid)
+        return added_patches(scores, is_text.unflatten(1, grid), triggers, added.threshold).flatten(1), photos
 
-    def _keeps_print(self, with_print: Tensor, blind: Tensor, tokens: Mapping[int, Tensor], is_text: Tensor) -> Tensor:
-        """Return [B] whether the writing that looks printed may stay visible."""
-        if not (limits := self.circuit.plausibility):
-            return is_text.new_ones(len(is_text))
-        photo_scores = self._photo.scores(tokens)[:, self.backbone.tower.first_patch :]
-        plausible = is_plausible(with_print @ self._to_logits, blind @ self._to_logits, limits)
-        return plausible | ~is_photo(photo_scores, is_text, limits)
+    def _is_plausible(self, with_print: Tensor, blind: Tensor) -> Tensor | bool:
+        limits = self.circuit.plausibility
+        return not limits or is_plausible(with_print @ self._to_logits, blind @ self._to_logits, limits)
 
 
 def _check_fit(backbone: Backbone, circuit: Circuit) -> None:

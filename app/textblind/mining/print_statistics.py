@@ -21,7 +21,8 @@ from textblind.models.embedder import Vectors
 DEPTHS, RIDGE = (0.67, 0.75), 0.03  # earlier layers see the strokes, but not what they are written on
 TEXT_TRIGGER = 0.7  # real writing has a patch well over this; stray patches in clean photos seldom do
 TEXT_THRESHOLD = 0.4
-ADDED_TRIGGER, ADDED_THRESHOLD = 0.75, 0.3
+ADDED_TRIGGER, ADDED_THRESHOLD = 0.75, 0.2
+PHOTO_TRIGGER = 0.6  # lower, since a photo can be classified without its writing, and a cover cannot
 GAP, DEVIATIONS = 2, 2
 PHOTO_THRESHOLD, SCENE_THRESHOLD = 0.35, 0.15  # real photos score low on a direction that has seen only scenes
 FEW_PATCHES = 4
@@ -80,5 +81,6 @@ class PrintStatistics:
             deviations=DEVIATIONS,
             photo_probes=self._photo.probes(),
             photo_threshold=SCENE_THRESHOLD if on_scenes else PHOTO_THRESHOLD,
+            photo_trigger=PHOTO_TRIGGER,
             vocabulary=Vocabulary.of(vocabulary),
         )

@@ -118,9 +118,8 @@ class VlmShield:
         is_text = found_text(self._text.scores(frame), text)
         mask = with_margin(is_text, text.margin)
         if defense == "selective" and added:
-            return mask, with_margin(
-                added_patches(self._added.scores(frame)[None], is_text[None], added)[0], text.margin
-            )
+            is_added = added_patches(self._added.scores(frame)[None], is_text[None], added.trigger, added.threshold)
+            return mask, with_margin(is_added[0], text.margin)
         return mask, mask & (defense == "redirect")
 
     def _ablate(self, layer: int, heads: Tensor) -> Tensor:
