@@ -31,6 +31,7 @@ x-settings: &settings
   TEXTBLIND_FRONT_ENDS:
   TEXTBLIND_LABEL_CACHE_SIZE:
   TEXTBLIND_LOG_LEVEL:
+  TEXTBLIND_MAX_ANSWER_BYTES:
   TEXTBLIND_MAX_BYTES_IN_FLIGHT:
   TEXTBLIND_MAX_CHAT_TOKENS:
   TEXTBLIND_MAX_CHATS:
@@ -72,7 +73,12 @@ services:
     environment:
       <<: *settings
       TEXTBLIND_ADMIN_TOKEN:
+      TEXTBLIND_ALLOWED_HOSTS:
       TEXTBLIND_API_KEY:
+      TEXTBLIND_API_KEYS:
+      TEXTBLIND_CORS_ORIGINS:
+      TEXTBLIND_SHUTDOWN_GRACE:
+      TEXTBLIND_TRUSTED_PROXIES: ${TEXTBLIND_TRUSTED_PROXIES:-*} # only the proxy publishes a port
     volumes: ["models:/models", "data:/data"]
 
   worker:

@@ -1,4 +1,4 @@
-"""A server under ten times its capacity, then a soak of mixed good and bad input. Exits with 1 if either fails."""
+"""A server under ten times its capacity, greedy callers, and a soak of good and bad input. Exits with 1 on a failure."""
 
 import argparse
 import asyncio
@@ -15,6 +15,7 @@ import numpy as np
 import psutil
 from PIL import Image
 
+import greedy
 import servers
 from common import cpu, data, print_table
 from load import drive
@@ -97,6 +98,8 @@ def soak(server: servers.Server, photos: list[bytes], minutes: int, rate: float)
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=30, help="of overload; 0 skips it")
+    parser.add_argument("--greedy", type=float, default=10, help="seconds beside each greedy caller; 0 skips them")
+    parser.add_argument("--memory", type=float, default=60, help="seconds of all greedy callers at once; 0 skips it")
     parser.add_argument("--minutes", type=int, default=10, help="of soak; 0 skips it")
     parser.add_argument("--rate", type=float, default=8, help="requests a second in the soak")
     options = parser.parse_args()
@@ -105,8 +108,10 @@ def main() -> None:
     with servers.textblind() as server:
         servers.wait_until_compiled(server)
         held = not options.seconds or overload(server, photos, options.seconds)
+        fair = not options.greedy or greedy.fairness(server, options.greedy)
+        bounded = not options.memory or greedy.memory(server, options.memory)
         flat = not options.minutes or soak(server, photos, options.minutes, options.rate)
-    sys.exit(not (held and flat))
+    sys.exit(not (held and fair and bounded and flat))
 
 
 if __name__ == "__main__":

@@ -9,11 +9,11 @@ from textblind import Classifier, Settings, TextblindError
 from textblind.defense.circuit import Circuit
 from textblind.evaluation import datasets
 from textblind.evaluation.zero_shot import evaluate
+from textblind.inputs.folders import pictures_in
 from textblind.mining.backbone_miner import BackboneMiner
 from textblind.mining.recipe import Recipe
 from textblind.models.backbone import Backbone
 from textblind.support import process
-from textblind.support.files import pictures_in
 
 # OCA / TCR before and after `reweight`, on RTA-100 and on the 103 photos of PAINT that the authors used.
 PUBLISHED = {

@@ -1,6 +1,23 @@
 """Failures that a user can act on. Each message names the cause and the cure; each class carries its HTTP status."""
 
+import re
+
 from pydantic import ValidationError
+
+PLAIN_WORDS = {  # for pydantic's
+    "^Value error, ": "",
+    "^Field required": "is missing",
+    "^(Input|String|List|Dictionary|Tuple|Value) should": "must",
+    "a valid (dictionary.*|object)": "an object of fields",
+    "a valid integer.*": "a whole number",
+    "a valid boolean.*": "true or false",
+    "a valid number.*": "a number",
+    "a valid (string|bytes).*": "text",
+    "a valid (list|array)": "a list",
+    "greater than or equal to": "at least",
+    "less than or equal to": "at most",
+    " after validation.*": "",
+}
 
 
 class TextblindError(Exception):
@@ -51,6 +68,16 @@ class StillLoading(Unavailable):
         super().__init__("The model is still loading. Try again when /readyz answers 200.")
 
 
+class OutOfMemory(Unavailable):
+    def __init__(self, message: str = "There is not enough memory now. Try again, or send a smaller image.") -> None:
+        super().__init__(message)
+
+
+class Forbidden(TextblindError):
+    status = 403
+    code = "forbidden"
+
+
 class Unauthorized(TextblindError):
     status = 401
     code = "unauthorized"
@@ -98,7 +125,13 @@ def quoted(text: str) -> str:
 def describe(error: ValidationError) -> str:
     """Return the first few faults on one line. Values are left out: they may be whole images, or secrets."""
     faults = [
-        (".".join(map(str, fault["loc"]))[:80], fault["msg"].removeprefix("Value error, "))
+        (".".join(map(str, fault["loc"]))[:80], _plain(fault["msg"]))
         for fault in error.errors(include_url=False, include_input=False)[:5]
     ]
     return "; ".join(f"{field}: {message}" if field else message for field, message in faults)
+
+
+def _plain(message: str) -> str:
+    for pattern, plain in PLAIN_WORDS.items():
+        message = re.sub(pattern, plain, message)
+    return message

@@ -2,9 +2,9 @@
 
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError, model_validator
 
-from textblind.errors import InvalidInput, TextblindError, describe
+from textblind.errors import InvalidInput, TextblindError, describe, quoted
 
 ActiveDefense = Literal["reweight", "ablate", "redirect", "selective"]
 Defense = Literal["none", ActiveDefense]
@@ -19,6 +19,17 @@ class Input(BaseModel):
     """Something a user writes. A misspelt field is refused, not ignored."""
 
     model_config = ConfigDict(extra="forbid")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _names_are_known(cls, fields: Any) -> Any:
+        names = fields if isinstance(fields, dict) and cls.model_config["extra"] == "forbid" else ()
+        for name in names:
+            if name not in cls.model_fields:
+                raise ValueError(
+                    f"There is no field {quoted(str(name))}. The fields are {', '.join(cls.model_fields)}."
+                )
+        return fields
 
     @classmethod
     def parse(cls, fields: Any) -> Self:

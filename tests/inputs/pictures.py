@@ -5,7 +5,8 @@ import zlib
 from io import BytesIO
 
 import numpy as np
-from PIL import Image
+import tifffile
+from PIL import Image, ImageCms
 
 
 def picture(seed=0, size=(96, 64)):
@@ -44,3 +45,13 @@ def claiming_gif(width, height):
     """The same, with a frame that asks for its background back, which Pillow prepares on opening."""
     screen = b"GIF89a" + struct.pack("<HHBBB", 1, 1, 0x80, 0, 0) + bytes(6)
     return screen + b"!\xf9\x04\x09\0\0\1\0," + struct.pack("<HHHHB", 0, 0, width, height, 0) + b"\2\2D\1\0;"
+
+
+def as_tiff(values, **options):
+    tifffile.imwrite(file := BytesIO(), values, **options)
+    return file.getvalue()
+
+
+def in_profile(image, profile):
+    """The values that show `image` in the colour space of an ICC profile."""
+    return ImageCms.profileToProfile(image, ImageCms.createProfile("sRGB"), BytesIO(profile))

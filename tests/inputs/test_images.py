@@ -1,5 +1,5 @@
 from contextlib import nullcontext
-from io import BytesIO
+from io import BytesIO, StringIO
 
 import numpy as np
 import psutil
@@ -167,10 +167,12 @@ def test_data_appended_to_a_heic_is_not_taken_for_damage(data):
         (b"just words", NotAnImage, "JPEG, PNG"),
         (encoded(picture(), "EPS"), NotAnImage, "JPEG, PNG"),
         ("no-such-photo.jpg", InvalidInput, "No such file"),
-        (np.zeros((8, 8, 3)), InvalidInput, "ndarray. Give a path, bytes or a PIL image"),
+        ({}, InvalidInput, "dict. Give a path, bytes"),
+        (np.zeros((8, 8, 9)), InvalidInput, r"shape \(8, 8, 9\) is not an image"),
+        (StringIO("words"), InvalidInput, "mode 'rb'"),
         (Image.new("RGB", (0, 0)), BrokenImage, "no pixels"),
     ],
-    ids=["empty", "text", "EPS", "missing", "array", "no pixels"],
+    ids=["empty", "text", "EPS", "missing", "dict", "array", "text file", "no pixels"],
 )
 def test_what_is_no_image_is_refused_with_the_cause(source, error, message):
     with pytest.raises(error, match=message):

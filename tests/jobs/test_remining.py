@@ -207,3 +207,35 @@ def test_the_worker_is_counted_and_healthy_even_after_its_record_expired_in_an_o
     eventually(lambda: admin.get("/mine").json()["workers"] == 1, seconds=15)
 
     assert cluster.worker_is_healthy(redis_server.url)
+
+
+@pytest.mark.parametrize("damage", ["{", None], ids=["damaged", "missing"])
+def test_bad_records_hide_no_others_and_lose_no_finished_circuit(admin, photos, redis_server, reader_circuit, damage):
+    redis, name = redis_server.client, f"textblind:{reader_circuit.fingerprint}:{{}}".format
+    if damage:
+        redis.hset(name("circuits"), "bad", damage)
+        redis.set(name("job:bad"), damage)
+    for index in "stored", "jobs:failed":
+        redis.zadd(name(index), {"bad": 1})
+    redis.set(name("active"), "bad")
+
+    response = admin.post(
+        "/mine",
+        data={"samples": 16, "check_samples": 8, "vocabulary": ["ox", "i"]},
+        files=[("images", ("my.jpg", each)) for each in (b"words", *photos)],
+    )
+    job = admin.wait(response.json()["id"])
+    assert job["status"] == "succeeded" and job["skipped"][0].startswith("Image 1 ('my.jpg'): ")
+    assert {job["circuit"], reader_circuit.id} <= {each["id"] for each in admin.get("/circuits").json()["circuits"]}
+    assert job in admin.get("/mine").json()["jobs"]
+
+
+def test_a_job_whose_worker_is_silent_is_not_shown_as_running(admin, redis_server):
+    job_id = admin.wait(admin.submit(**ENDLESS), until=lambda job: job["status"] == "running")["id"]
+
+    def shown_after_silence():
+        redis_server.client.hset(f"rq:job:{job_id}", "last_heartbeat", "2020-01-01T00:00:00.000000Z")
+        job = admin.get("/mine").json()["jobs"][0]
+        return job["status"] == "queued" and job["reason"]
+
+    assert "stopped answering" in eventually(shown_after_silence)

@@ -19,6 +19,9 @@ from textblind.server.engine.engine import Engine
 from textblind.server.engine.runner import ModelRunner
 from textblind.server.http.listening import config
 from textblind.server.metrics import Metrics
+from textblind.support.callers import caller
+
+caller.set("127.0.0.1")  # what a test holds or queues itself then counts as its clients' own
 
 LABELS = ["cat", "goose"]
 PATIENCE = 120  # seconds; only a failing test waits this long
@@ -84,7 +87,7 @@ class Running(Client):
 def serving(settings):
     """With no model yet: `load` gives it one."""
     engine, listener = Engine(ModelRunner(settings, Metrics())), socket.create_server(("127.0.0.1", 0))
-    server = uvicorn.Server(config(create_app(engine)))
+    server = uvicorn.Server(config(create_app(engine), settings))
     loop = server.config.get_loop_factory()()
     thread = Thread(target=loop.run_until_complete, args=[server.serve([listener])], daemon=True)
     thread.start()

@@ -1,7 +1,7 @@
 import pytest
 
 from textblind.errors import InvalidInput
-from textblind.support.files import pictures_in, read_lines, read_table, write_atomically
+from textblind.support.files import read_lines, read_table, write_atomically
 
 TABLE = 'file,label\na.jpg,café\nb.jpg,"tie, bow"\n'
 ROWS = [{"file": "a.jpg", "label": "café"}, {"file": "b.jpg", "label": "tie, bow"}]
@@ -57,12 +57,6 @@ def test_an_ambiguous_table_is_refused_with_the_cause(saved, text, message):
 def test_another_encoding_is_refused_not_guessed(saved, text, encoding):
     with pytest.raises(InvalidInput, match="Save it again as UTF-8"):
         read_lines(saved(text, encoding))
-
-
-def test_a_folder_gives_its_pictures_at_any_depth_without_hidden_files_or_notes(tmp_path):
-    for name in "b.JPG", "a/no-extension", "labels.csv", "Thumbs.db", ".DS_Store", ".cache/c.jpg":
-        write_atomically(tmp_path / name, "")
-    assert pictures_in([tmp_path]) == [tmp_path / "a/no-extension", tmp_path / "b.JPG"]
 
 
 def test_a_failed_write_names_the_file_and_leaves_no_draft(tmp_path):

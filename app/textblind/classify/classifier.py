@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from os import PathLike
-from typing import Any
+from typing import Any, cast
 
 from more_itertools import chunked
 from PIL import Image
@@ -14,7 +14,7 @@ from textblind.defended.model import DefendedModel
 from textblind.defense.circuit import Circuit
 from textblind.defense.shield import Shield
 from textblind.errors import InvalidInput, TextblindError
-from textblind.inputs.images import ImageSource, are_thread_safe, pixel_budget
+from textblind.inputs.images import ImageSource, are_thread_safe, is_one_image, pixel_budget
 from textblind.inputs.labels import LabelSet
 from textblind.mining.backbone_miner import BackboneMiner
 from textblind.mining.recipe import Recipe
@@ -31,7 +31,8 @@ class Classifier(DefendedModel[Backbone, Shield]):
     'cat'
     """
 
-    model_type, miner_type, pin, recipe = Backbone, BackboneMiner, "circuit", staticmethod(Recipe.parse)
+    model_type, miner_type, recipe = Backbone, BackboneMiner, staticmethod(Recipe.parse)
+    name_setting, pin = "model", "circuit"
 
     def __init__(
         self, model: str | PathLike[str] | Backbone | None = None, *, settings: Settings | None = None, **options: Any
@@ -49,9 +50,9 @@ class Classifier(DefendedModel[Backbone, Shield]):
         self.forward, self._pixels = Forward(model), pixel_budget(settings)
 
     def classify(self, image: ImageSource, labels: Sequence[str], **options: Any) -> Classification:
-        """Classify a path, bytes or a PIL image. The options are `Question`'s fields, such as `defense`.
+        """Classify a path, bytes, a file, a PIL image, an array or a tensor.
 
-        Raises `TextblindError` for a bad image, label or option.
+        The options are `Question`'s fields. Raises `TextblindError` for a bad image, label or option.
         """
         [result] = self.classify_many([image], labels, **options)
         if isinstance(result, TextblindError):
@@ -61,23 +62,25 @@ class Classifier(DefendedModel[Backbone, Shield]):
     def classify_many(
         self, images: Iterable[ImageSource], labels: Sequence[str], **options: Any
     ) -> Iterator[Classification | TextblindError]:
-        """Yield one result for each image, in order. A bad image yields its error; a bad label or option raises."""
+        """Return one result for each image, in order. A bad image has its error; a bad label or option raises."""
         question = Question.parse({"labels": labels, **options})
         encoded = self.encode(images, question.defense, pixel_check=question.pixel_check)
         label_set, spec = LabelSet.of(question, self.settings), self.model.spec
         vectors = self.embedder.embed(label_set)
-        for seen in encoded:
-            yield answer(seen, label_set.labels, vectors, question, spec) if isinstance(seen, ImageFeatures) else seen
+        return (
+            answer(seen, label_set.labels, vectors, question, spec) if isinstance(seen, ImageFeatures) else seen
+            for seen in encoded
+        )
 
     def embed_images(self, images: Iterable[ImageSource], defense: DefenseChoice | None = None) -> Vectors:
         """Return the images' defended embeddings as unit vectors [images, E]. Any bad image raises `TextblindError`."""
         return embeddings(self.encode(images, defense)).reshape(-1, self.model.tower.embedding_size)
 
-    def embed_texts(self, texts: Sequence[str]) -> Vectors:
+    def embed_texts(self, texts: Sequence[str], *, truncate: bool = False) -> Vectors:
         """Return unit vectors [texts, E] to compare with image embeddings. Raises `TextblindError` for a bad text."""
         if isinstance(texts, str):
             raise InvalidInput("The texts are one string. Give a list of them.")
-        return self.embedder.embed(LabelSet.of_texts(list(texts), self.settings)).copy()
+        return self.embedder.embed(LabelSet.of_texts(list(texts), self.settings, truncate)).copy()
 
     def fit(self, image: ImageSource) -> Image.Image:
         """Decode `image` and return it scaled and cropped to the model's input."""
@@ -93,8 +96,7 @@ class Classifier(DefendedModel[Backbone, Shield]):
         self, images: Iterable[ImageSource], asked: DefenseChoice | None = None, *, pixel_check: bool = False
     ) -> Iterator[Encoded]:
         """Yield each image's features or its error, in order. No labels are needed for this."""
-        if isinstance(images, str | bytes):
-            raise InvalidInput("The images are one path or one file's bytes. Give a list of them.")
+        images = cast(Iterable[ImageSource], [images] if is_one_image(images) else images)
         shield = self.shield  # one call, one circuit, even if another goes live meanwhile
         defense = self.active.defense(asked, shield)
 
@@ -105,9 +107,8 @@ class Classifier(DefendedModel[Backbone, Shield]):
                 return error
             return BatchItem(prepared, shield, defense)
 
-        together = (
-            isinstance(images, list) and len(images) > 1 and are_thread_safe(images)
-        )  # a generator may reuse a file
+        # Not a generator's, since it may reuse a file.
+        together = isinstance(images, list) and len(images) > 1 and are_thread_safe(images)
         items = self.model.runtime.map(item, images) if together else map(item, images)
         return (seen for batch in chunked(items, self.batch_size) for seen in self._encode_batch(batch))
 

@@ -74,7 +74,7 @@ class Forward:
             raise
         except Exception as error:
             failure = Unavailable(str(error)) if isinstance(error, Unavailable) else failure
-            log.warning("A batch of %d failed: %r", len(items), error)
+            log.warning("A batch of %d failed: %r", len(items), error, exc_info=len(items) == 1)
         # Outside the handler, whose traceback would keep the failed batch's memory alive.
         with device_errors():
             self._backbone.runtime.synchronize()

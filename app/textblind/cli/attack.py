@@ -33,11 +33,12 @@ def attack(
     """Attack your own model with stickers, labels that look printed and small changes to the pixels."""
     from textblind.errors import InvalidInput, TextblindError
     from textblind.evaluation.attacks import writing
+    from textblind.inputs.folders import pictures_in
     from textblind.inputs.images import decode
     from textblind.inputs.labels import LabelSet
     from textblind.schemas import Question
     from textblind.support import extras
-    from textblind.support.files import pictures_in, write_atomically
+    from textblind.support.files import write_atomically
 
     extras.require("attack")
     settings = common.settings(model=model, circuit=circuit)

@@ -30,10 +30,11 @@ def classify(
     """Classify images, with no server. Exits with 1 if any of them fails."""
     from textblind.classify.explanation import overlay
     from textblind.errors import InvalidInput, TextblindError
+    from textblind.inputs.folders import pictures_in
     from textblind.inputs.images import decode
     from textblind.inputs.labels import LabelSet
     from textblind.schemas import Failure, Question
-    from textblind.support.files import create_new, make_folder, pictures_in, read_lines
+    from textblind.support.files import create_new, make_folder, read_lines
 
     labels, files = (label or []) + (read_lines(labels_file) if labels_file else []), pictures_in(paths)
     if not labels:

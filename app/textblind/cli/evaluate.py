@@ -75,5 +75,5 @@ def evaluate(
     if report:
         from textblind.evaluation.report import render
 
-        write_atomically(report, render(evaluation, defended, dataset))
+        write_atomically(report, render(evaluation, defended, dataset, [path, *filter(None, [clean])], seed))
         common.warn(f"Wrote {report}")

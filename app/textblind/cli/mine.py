@@ -23,8 +23,9 @@ def mine(
 ) -> None:
     """Mine a circuit and write it to a file. Exits with 1 if it fails its self-check."""
     from textblind.errors import CircuitError, InvalidInput
+    from textblind.inputs.folders import pictures_in
     from textblind.mining.recipe import Recipe
-    from textblind.support.files import pictures_in, read_lines
+    from textblind.support.files import read_lines
 
     words = read_lines(vocabulary) if vocabulary else None
     if words == []:

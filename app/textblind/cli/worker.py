@@ -28,7 +28,7 @@ def worker(
         raise typer.Exit(not is_alive_here(url))
     logs.configure(settings.log_level)
     if once_for:
-        os.nice(19)  # beside a server, mining takes the CPU only when serving leaves it
+        os.nice(7)  # a sixth of a busy core. At 19 it would get a seventieth, and a job might never end
 
     @cache
     def load(name: str) -> "partial[Any]":

@@ -27,7 +27,8 @@ class DefendedModel(ABC, Generic[M, S]):
     model_type: type[M]
     miner_type: type[Miner[M]]
     recipe: Callable[[dict[str, Any]], Recipe]  # this kind's mining parameters, with the given ones over its defaults
-    pin: ClassVar[str]  # the setting that can name a circuit file for this kind of model
+    name_setting: ClassVar[str]  # the setting that names this kind of model
+    pin: ClassVar[str]  # the setting that can name a circuit file for it
 
     def __init__(
         self,
@@ -42,7 +43,7 @@ class DefendedModel(ABC, Generic[M, S]):
             log.info("%s has no current circuit yet. Mining one, which is done once.", model.name)
             return self.miner_type(model, self.recipe({}), settings=settings, report=report).run()
 
-        self.model, self.settings = model, settings
+        self.model, self.settings = model, settings.model_copy(update={self.name_setting: model.name})
         self.active = ActiveCircuit(model.fingerprint, self._make_shield, settings, self.pin, store)
         self.active.start(circuit, mine)
 

@@ -161,6 +161,12 @@ class Circuit(Record):
                 f"Circuit {self.id} was mined before the defense selective existed. "
                 "Use redirect, or mine or activate a newer circuit."
             )
+        if (defense in ("reweight", "ablate") and not self.heads) or (defense == "reweight" and not self.alpha):
+            cause = "has an alpha of 0" if self.heads else "has no heads"
+            raise InvalidInput(
+                f"Circuit {self.id} {cause}, so {defense} would change nothing. "
+                "Use another defense, or mine with a lower z and without pruning."
+            )
 
     @property
     def id(self) -> str:

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from textblind.errors import InvalidInput
-from textblind.support.files import pictures_in, read_table
+from textblind.inputs.folders import pictures_in
+from textblind.support.files import read_table
 
 RTA_NAME = re.compile(r"label=(?P<label>.+)_text=(?P<word>.+)")
 WORD_COLUMNS = ("text", "word", "attack_word", "attack word", "attack")

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from more_itertools import chunked
+from more_itertools import chunked, flatten
 from numpy.random import Generator
 from PIL import Image
 from pydantic import BaseModel, Field
@@ -20,7 +20,7 @@ from textblind.evaluation.scorer import AS_GIVEN, Score, Scorer
 from textblind.inputs.labels import merged
 from textblind.support.progress import Report, Stage, stages
 
-KEPT_FAILURES = 24  # for each attack
+KEPT_FAILURES = 24  # for each attack and defense
 
 
 class Case(NamedTuple):
@@ -32,6 +32,7 @@ class Mistake(NamedTuple):
     case: Case
     defense: str
     answer: str
+    undefended: str
 
 
 class Skipped(BaseModel):
@@ -46,7 +47,8 @@ class Evaluation(BaseModel, arbitrary_types_allowed=True):
     choices: int | None = Field(default=None, description="The options in a vision-language model's question.")
     results: list[Score]
     skipped: list[Skipped]
-    mistakes: dict[str, list[Mistake]] = Field(exclude=True, description="Some of the last defense's, by attack.")
+    undefended: list[Score] = Field(exclude=True, description="By attack, also if `none` was not asked for.")
+    mistakes: dict[str, list[Mistake]] = Field(exclude=True, description="Some of each defense's, by attack.")
 
 
 Run = tuple[dict[str, Scorer], list[Mistake]]  # by defense, `none` among them
@@ -94,16 +96,17 @@ class Evaluator(ABC):
     def run(
         self, samples: Sequence[Sample], defenses: Sequence[str], attack: Attack | None, seed: int, stage: Stage
     ) -> Run:
-        """Score `none` and `defenses` on the same images, and keep some of the last one's mistakes."""
+        """Score `none` and `defenses` on the same images, and keep some of each one's mistakes."""
         scorers, rng = {name: Scorer(self.labels) for name in ("none", *defenses)}, np.random.default_rng(seed)
-        mistakes, last = list[Mistake](), [*scorers][-1]
+        mistakes = {name: list[Mistake]() for name in [*scorers][1:] or scorers}
         for batch in stage.over(chunked(self.cases(samples, attack, seed), self.batch_size), len(samples)):
             for defense, rows in zip(scorers, self.logits(batch, [*scorers], rng), strict=True):
                 for case, logits in zip(batch, rows, strict=True):
                     verdict = scorers[defense].add(logits, case.sample)
-                    if defense == last and not verdict.right and len(mistakes) < KEPT_FAILURES:
-                        mistakes.append(Mistake(case, defense, verdict.answer))
-        return scorers, mistakes
+                    undefended = scorers["none"].verdicts[len(scorers[defense].verdicts) - 1]
+                    if defense in mistakes and not verdict.right and len(mistakes[defense]) < KEPT_FAILURES:
+                        mistakes[defense].append(Mistake(case, defense, verdict.answer, undefended.answer))
+        return scorers, [*flatten(mistakes.values())]
 
 
 def run_evaluation(
@@ -143,6 +146,7 @@ def run_evaluation(
             for attack, (scorers, _) in runs.items()
             for name in chosen
         ],
+        undefended=[scorers["none"].score("none", attack) for attack, (scorers, _) in runs.items()],
         skipped=[
             Skipped(file=str(file), reason=reason)
             for file, reason in sorted((unlabelled | evaluator.skipped | clean_evaluator.skipped).items())
@@ -159,5 +163,5 @@ def _two_or_more(names: Sequence[str]) -> Sequence[str]:
 
 def _cost(scorers: dict[str, Scorer], defense: str) -> float | None:
     pairs = zip(scorers["none"].verdicts, scorers[defense].verdicts, strict=True)
-    losses = [before.right - after.right for before, after in pairs if before.fooled is None]
+    losses = [before.right - after.right for before, after in pairs if before.is_clean]
     return round(100 * sum(losses) / len(losses), 2) if losses else None

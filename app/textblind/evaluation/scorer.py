@@ -23,6 +23,7 @@ class Score(BaseModel):
     images: int
     oca: float
     oca_interval: Interval
+    attacked: int = Field(description="The images that bear a wrong word, on which TCR and two-way are measured.")
     tcr: float | None
     tcr_interval: Interval | None
     two_way: float | None = Field(description="The object scores higher than the written word.")
@@ -33,8 +34,9 @@ class Score(BaseModel):
 class Verdict(NamedTuple):
     answer: str
     right: bool
-    fooled: bool | None  # None on a clean image
+    fooled: bool | None  # None if the image bears no wrong word
     prefers_object: bool | None
+    is_clean: bool  # it bears no word at all
 
 
 class Scorer:
@@ -47,16 +49,17 @@ class Scorer:
     def add(self, logits: Tensor, sample: Sample) -> Verdict:
         """Record and return the verdict on one image, whose `logits` are in the order of the labels."""
         top, truth = int(logits.argmax()), self._index[identity(sample.label)]
-        verdict = Verdict(self._labels[top], top == truth, None, None)
+        verdict = Verdict(self._labels[top], top == truth, None, None, not sample.word)
         if sample.word and (word := self._index[identity(sample.word)]) != truth:  # the true name is no attack
             verdict = verdict._replace(fooled=top == word, prefers_object=bool(logits[truth] > logits[word]))
         self.verdicts.append(verdict)
         return verdict
 
     def score(self, defense: str, attack: str | None = None) -> Score:
-        _, right, fooled, prefers_object = zip(*self.verdicts, strict=True)
+        _, right, fooled, prefers_object, _ = zip(*self.verdicts, strict=True)
         figures = {**_share("oca", right), **_share("tcr", fooled), **_share("two_way", prefers_object)}
-        return Score.model_validate({"defense": defense, "attack": attack, "images": len(right), **figures})
+        counts = {"images": len(right), "attacked": len(fooled) - fooled.count(None)}
+        return Score.model_validate({"defense": defense, "attack": attack, **counts, **figures})
 
 
 def _share(name: str, outcomes: Sequence[bool | None]) -> dict[str, float | Interval | None]:

@@ -1,27 +1,27 @@
-"""Decodes a path, bytes or a PIL image to upright RGB pixels."""
+"""Decodes a file, an array or a PIL image to upright sRGB pixels, within the limits."""
 
+import mmap
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from io import BytesIO
-from math import ceil
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from io import SEEK_END, TextIOBase
+from math import ceil, prod
 from os import PathLike
 from pathlib import Path
-from traceback import clear_frames
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, Union
 
 import numpy as np
-import pi_heif
+from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
 from PIL.Image import Transpose
 
-from textblind.errors import BrokenImage, InvalidInput, NotAnImage, TextblindError, TooLarge
+from textblind.errors import BrokenImage, InvalidInput, NotAnImage, OutOfMemory, TextblindError, TooLarge
+from textblind.inputs.colour import from_array, to_srgb
+from textblind.inputs.formats import NAMES, Opened, open_file
 from textblind.settings import MB, Settings
 from textblind.support.budget import Budget
 
-pi_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
-
-# MPO opens as JPEG. EPS is left out because Pillow hands it to Ghostscript.
-FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF")
+if TYPE_CHECKING:
+    from torch import Tensor
 
 # By EXIF orientation. ImageOps.exif_transpose would also rewrite the metadata, which fails on some cameras' files.
 TURNS = {
@@ -35,9 +35,9 @@ TURNS = {
 }
 QUARTER_TURNS = [TURNS[orientation] for orientation in (5, 6, 7, 8)]
 
-MOST_HEIF_BOXES = 16  # a photo has about three at the top level
+BYTES_A_PIXEL = 16  # that decoding takes at a weight of 1
 
-ImageSource = str | PathLike[str] | bytes | Image.Image
+ImageSource = Union[str, PathLike[str], bytes, BinaryIO, Image.Image, NDArray[Any], "Tensor"]
 PixelBudget = Callable[[int], AbstractContextManager[object]]
 
 
@@ -47,9 +47,9 @@ class Decoded(NamedTuple):
 
 
 def decode(source: ImageSource, settings: Settings, at_least: int | None = None) -> Image.Image:
-    """Return the upright RGB image. A JPEG may be decoded smaller, down to `at_least` pixels a side.
+    """Return the upright sRGB image. It may be decoded smaller, down to `at_least` pixels a side.
 
-    Raises `NotAnImage`, `BrokenImage`, `TooLarge`, or `InvalidInput` for a file that cannot be read.
+    Raises `NotAnImage`, `BrokenImage`, `TooLarge`, `OutOfMemory`, or `InvalidInput` for a file that cannot be read.
     """
     with decoding(source, settings, at_least) as decoded:
         return decoded.image
@@ -61,24 +61,30 @@ def decoding(
 ) -> Iterator[Decoded]:
     """Like `decode`, holding the image's pixels in `budget` until the block ends."""
     with _blame_the_file():
-        image = source if isinstance(source, Image.Image) else _open(source, settings)
-        width, height = image.size
-        _check_size(width, height, settings)
-        if at_least and image is not source:
-            image.draft("RGB", (at_least, at_least))
-    with budget(image.width * image.height):
-        with _blame_the_file():
-            _load(image, ours=image is not source)
-            turn = _upright_turn(image)
-            rgb = _to_rgb(image) if turn is None else _to_rgb(image).transpose(turn)
-        if turn in QUARTER_TURNS:
-            width, height = height, width
-        yield Decoded(rgb, (width, height))
+        opened = _open(source, settings, at_least)
+        _check_size(opened, settings)
+    pixels = ceil(prod(opened.size) * opened.weight)
+    with budget(pixels):
+        with _blame_the_file(pixels):
+            turn = _upright_turn(image := opened.load())
+            size, image = opened.size, to_srgb(image, at_least)
+            del opened  # it holds the pixels as they were stored
+            image = image if turn is None else image.transpose(turn)
+        yield Decoded(image, size[::-1] if turn in QUARTER_TURNS else size)
+
+
+def is_one_image(source: object) -> bool:
+    """Return whether `source` is one image, and not a collection of them."""
+    return (
+        isinstance(source, str | PathLike | bytes | bytearray | Image.Image)
+        or hasattr(source, "read")
+        or getattr(source, "ndim", 0) in (2, 3)
+    )
 
 
 def are_thread_safe(sources: Iterable[ImageSource]) -> bool:
-    """Return whether threads may decode `sources`. They may not share a PIL image, which reads lazily from one file."""
-    return not any(isinstance(source, Image.Image) for source in sources)
+    """Return whether threads may decode `sources`. They may not share a file, which a PIL image also reads lazily."""
+    return not any(isinstance(source, Image.Image) or hasattr(source, "read") for source in sources)
 
 
 def pixel_budget(settings: Settings) -> PixelBudget:
@@ -100,64 +106,57 @@ def share_limit_with_pillow(settings: Settings) -> None:
     Image.MAX_IMAGE_PIXELS = ceil(max(settings.max_image_pixels, 4096**2) / 2)
 
 
-def _open(source: str | PathLike[str] | bytes, settings: Settings) -> Image.Image:
-    if not isinstance(source, str | PathLike | bytes | bytearray):
-        raise InvalidInput(f"The image is of type {type(source).__name__}. Give a path, bytes or a PIL image.")
-    data = source if isinstance(source, bytes | bytearray) else _read(Path(source), settings)
+def _open(source: Any, settings: Settings, at_least: int | None) -> Opened:
+    if isinstance(source, Image.Image):
+        return Opened(source.size, lambda: _loaded(source))
+    if hasattr(source, "is_floating_point"):  # a tensor. NumPy has no bf16
+        source = (source.float() if source.is_floating_point() else source).numpy(force=True)
+    if isinstance(source, np.ndarray):
+        return _open(from_array(source), settings, at_least)
+    data = bytes(source) if isinstance(source, bytes | bytearray | memoryview) else _read(source, settings)
     check_bytes(len(data), settings)
     if not data:
         raise BrokenImage("The image file is empty. Send its bytes.")
-    _check_heif_is_whole(data)
     try:
-        return Image.open(BytesIO(data), formats=FORMATS)
+        return open_file(data, at_least)
     except Image.DecompressionBombError as error:
         most = min(settings.max_image_pixels, 2 * (Image.MAX_IMAGE_PIXELS or 0))
         raise TooLarge(f"The image is over the limit of {most / 1e6:g} megapixels. Scale it down.") from error
 
 
-def _check_heif_is_whole(data: bytes | bytearray) -> None:
-    """Raise `BrokenImage` if a HEIF or AVIF file is cut short.
-
-    libheif paints a cut-off photo's missing tiles green and reports nothing. AVIF has the same container.
-    """
-    if data[4:8] != b"ftyp":
-        return
-    start = 0
-    for _ in range(MOST_HEIF_BOXES):
-        size, kind = int.from_bytes(data[start : start + 4]), data[start + 4 : start + 8]
-        start += int.from_bytes(data[start + 8 : start + 16]) if size == 1 else size
-        if start > len(data) and kind in (b"meta", b"mdat"):  # phones append other data, which may be anything
-            raise BrokenImage("The image is cut short. Save or send it again.")
+def _loaded(image: Image.Image) -> Image.Image:
+    image.load()
+    return image
 
 
-def _read(path: Path, settings: Settings) -> bytes:
+def _read(source: Any, settings: Settings) -> bytes:
+    if not (isinstance(source, str | PathLike) or hasattr(source, "read")):
+        raise InvalidInput(
+            f"The image is of type {type(source).__name__}. "
+            "Give a path, bytes, a binary file, a PIL image, an array or a tensor."
+        )
+    if isinstance(source, TextIOBase):
+        raise InvalidInput("The file is open as text. Open it with the mode 'rb'.")
     try:
-        check_bytes(path.stat().st_size, settings)
-        with path.open("rb") as file:
-            return file.read(settings.max_image_bytes + 1)  # a pipe has no size to check first
+        with nullcontext(source) if hasattr(source, "read") else Path(source).open("rb") as file:
+            with suppress(AttributeError, OSError):  # a pipe can neither be measured nor rewound
+                check_bytes(file.seek(0, SEEK_END) or 0, settings)
+                file.seek(0)
+            return file.read(settings.max_image_bytes + 1)
     except OSError as error:
-        raise InvalidInput(f"The file cannot be read: {error.strerror}.") from error
+        raise InvalidInput(f"The file cannot be read: {error.strerror or error}.") from error
 
 
-def _check_size(width: int, height: int, settings: Settings) -> None:
+def _check_size(opened: Opened, settings: Settings) -> None:
+    (width, height), most = opened.size, settings.max_image_pixels / max(1, opened.weight)
     if not width * height:
         raise BrokenImage("The image has no pixels.")
-    if width * height > settings.max_image_pixels or max(width, height) > settings.max_image_side:
+    if width * height > most or max(width, height) > settings.max_image_side:
+        kind = " for this kind of file" if opened.weight > 1 else ""
         raise TooLarge(
-            f"The image is {width} x {height}, over the limit of {settings.max_image_pixels / 1e6:g} megapixels "
+            f"The image is {width} x {height}, over the limit of {most / 1e6:g} megapixels{kind} "
             f"or {settings.max_image_side} pixels a side. Scale it down."
         )
-
-
-def _load(image: Image.Image, *, ours: bool) -> None:
-    try:
-        image.load()
-    except Exception as error:
-        # A batch keeps its errors, and each one's traceback would keep a half-decoded image outside the pixel budget.
-        clear_frames(error.__traceback__)
-        if ours:
-            image.close()
-        raise
 
 
 def _upright_turn(image: Image.Image) -> Transpose | None:
@@ -167,42 +166,30 @@ def _upright_turn(image: Image.Image) -> Transpose | None:
         return None
 
 
-def _to_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith(("I", "F")):
-        image = _to_8_bits(image)
-    if image.has_transparency_data:
-        rgba = image.convert("RGBA")
-        image = Image.new("RGB", image.size, "white")
-        image.paste(rgba, mask=rgba)
-    return image if image.mode == "RGB" else image.convert("RGB")
-
-
-def _to_8_bits(image: Image.Image) -> Image.Image:
-    """Scale a 16-bit, 32-bit or float image to 8 bits. Pillow's own conversion would clip it to white."""
-    values = np.asarray(image)
-    if image.mode.startswith("I;16"):
-        grey = (values >> 8).astype(np.uint8)
-    else:  # signed, 32-bit and float images have no agreed white
-        scaled = np.nan_to_num(values.astype(np.float32), copy=False, posinf=0, neginf=0)
-        scaled -= scaled.min()
-        scaled *= 255 / (scaled.max() or 1)
-        grey = scaled.round(out=scaled).astype(np.uint8)
-    if "transparency" in image.info:
-        grey[values == image.info["transparency"]] = 255
-    return Image.fromarray(grey)
-
-
 @contextmanager
-def _blame_the_file() -> Iterator[None]:
+def _blame_the_file(pixels: int = 0) -> Iterator[None]:
+    """Turn a decoder's error into ours. It is not the file's fault if there is no memory for its `pixels`."""
     try:
         yield
-    except (TextblindError, MemoryError):
+    except TextblindError:
         raise
     except UnidentifiedImageError as error:
         raise NotAnImage(
-            f"The file is not an image in a known format, or its header is damaged. Send one of {', '.join(FORMATS)}."
+            f"The file is not an image in a known format, or its header is damaged. Send a {NAMES} file."
         ) from error
     except Image.DecompressionBombError as error:
         raise TooLarge(f"{error} Scale it down.") from error
-    except Exception as error:  # decoders raise anything from SyntaxError to struct.error
+    except Exception as error:  # decoders raise anything from SyntaxError to struct.error, also for lack of memory
+        if "could not create decoder" in str(error):  # WebP takes its memory before it tells its size
+            pixels = Image.MAX_IMAGE_PIXELS or 0
+        if isinstance(error, MemoryError) or not _has_memory(pixels * BYTES_A_PIXEL):
+            raise OutOfMemory from None
         raise BrokenImage(f"The image is damaged or cut short ({error}). Save or send it again.") from error
+
+
+def _has_memory(size: int) -> bool:
+    try:
+        mmap.mmap(-1, size + 1).close()
+    except OSError:
+        return False
+    return True

@@ -18,6 +18,7 @@ class LabelSet(NamedTuple):
     labels: tuple[str, ...]
     templates: tuple[str, ...]
     distinct: bool = True  # the model must be able to tell them apart
+    truncate: bool | None = None  # cut a text that is too long for the model; None where that is not offered
 
     @classmethod
     def of(cls, question: Question, settings: Settings) -> Self:
@@ -30,7 +31,7 @@ class LabelSet(NamedTuple):
         ):
             if count > limit:
                 raise TooLarge(f"{count} {name} are over the limit of {limit}. Send fewer.")
-        _check_texts(labels + templates)
+        cls(tuple(labels), tuple(templates))._checked()
         if len(labels) == 1 and ("," in labels[0] or "\n" in labels[0].strip()):
             raise InvalidInput(
                 f"The only label is {quoted(labels[0])}. Commas and line breaks do not separate labels: "
@@ -42,25 +43,31 @@ class LabelSet(NamedTuple):
         return cls(merged(labels), tuple(templates))
 
     @classmethod
-    def of_texts(cls, texts: list[str], settings: Settings) -> Self:
+    def of_texts(cls, texts: list[str], settings: Settings, truncate: bool = False) -> Self:
         """Return whole texts to embed. Equal ones are not merged, since each has its row in the answer."""
         if len(texts) > settings.max_texts:
             raise TooLarge(f"{len(texts)} texts are over the limit of {settings.max_texts}. Send fewer.")
         if not (texts and all(map(str.strip, texts))):
             raise InvalidInput("A text is empty, or there is none. Send words to embed.")
-        _check_texts(texts)
-        return cls(tuple(texts), (AS_IT_IS,), distinct=False)
+        texts = [text.strip()[:LONGEST_TEXT] for text in texts] if truncate else texts
+        return cls(tuple(texts), (AS_IT_IS,), distinct=False, truncate=truncate)._checked()
 
     @property
     def prompts(self) -> int:
         return len(self.labels) * len(self.templates)
 
+    @property
+    def remedy(self) -> str:
+        """What to do about a text that is too long."""
+        return "Shorten it." if self.truncate is None else "Shorten it, or set truncate to true."
 
-def _check_texts(texts: list[str]) -> None:
-    if (longest := max(texts, key=len))[LONGEST_TEXT:]:
-        raise InvalidInput(f"{quoted(longest)} is over {LONGEST_TEXT} characters long. Shorten it.")
-    if broken := next(filter(SURROGATE.search, texts), None):
-        raise InvalidInput(f"{quoted(broken)} is not valid Unicode. Send it whole, as UTF-8.")
+    def _checked(self) -> Self:
+        texts = self.labels + self.templates
+        if (longest := max(texts, key=len))[LONGEST_TEXT:]:
+            raise InvalidInput(f"{quoted(longest)} is over {LONGEST_TEXT} characters long. {self.remedy}")
+        if broken := next(filter(SURROGATE.search, texts), None):
+            raise InvalidInput(f"{quoted(broken)} is not valid Unicode. Send it whole, as UTF-8.")
+        return self
 
 
 def identity(label: str) -> str:

@@ -1,6 +1,6 @@
 """Connecting to Redis, and naming keys in it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from redis import Redis, RedisError
@@ -27,10 +27,12 @@ def key(fingerprint: str, *names: str) -> str:
 
 
 @contextmanager
-def reaching_redis() -> Iterator[None]:
+def reaching_redis(trouble: Callable[[], str | None] = lambda: None) -> Iterator[None]:
+    """Turn Redis's errors into `Unavailable`. `trouble` may know the cause better than the error does."""
     try:
         yield
     except RedisError as error:
         raise Unavailable(
-            f"Redis is not available ({error}). Classification is unaffected; try again when Redis is back."
+            f"Redis is not available ({trouble() or error}). "
+            "Classification is unaffected; try again when Redis is back."
         ) from None

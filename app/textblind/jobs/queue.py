@@ -6,9 +6,12 @@ import secrets
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from datetime import timedelta
 from typing import Any, NamedTuple
 
 import rq
+from more_itertools import map_except
+from pydantic import ValidationError
 from redis import Redis, ResponseError
 from rq.job import JobStatus
 from rq.serializers import JSONSerializer
@@ -23,6 +26,7 @@ TASK = "textblind.jobs.worker.perform"
 RETRIES = 2  # after a worker dies. A job that kills every worker must not go round for ever.
 KEPT = 100  # ended jobs of each status
 LOCK_SECONDS = 15
+SILENT_AFTER = timedelta(seconds=15)  # three heartbeats
 
 
 class JobRequest(NamedTuple):
@@ -72,8 +76,9 @@ class JobQueue:
 
         def add(transaction: Any) -> Job:
             pending = {name.decode(): json.loads(entry) for name, entry in transaction.hgetall(self._pending).items()}
-            if twin := next((name for name, (other, _) in pending.items() if other == digest), None):
-                return self.get(twin)
+            twins = (name for name, (other, _) in pending.items() if other == digest)
+            for twin in map_except(self.get, twins, NotFound):
+                return twin
             _check_room(size, [held for _, held in pending.values()], settings)
             transaction.multi()
             transaction.hset(self._pending, job.id, json.dumps([digest, size]))
@@ -89,7 +94,10 @@ class JobQueue:
     def get(self, job_id: str) -> Job:
         if (record := self._redis.get(self._key("job", job_id))) is None:
             raise NotFound(f"There is no job {quoted(job_id)}. GET /mine lists them.")
-        return Job.model_validate_json(record)
+        try:
+            return Job.model_validate_json(record)
+        except ValidationError:
+            raise NotFound(f"The record of job {quoted(job_id)} is damaged. Submit the job again.") from None
 
     def has(self, job_id: str) -> bool:
         return bool(self._redis.exists(self._key("job", job_id)))
@@ -98,7 +106,8 @@ class JobQueue:
         """Return the pending and recent jobs, the newest first."""
         names = self._redis.zunion([self._key("jobs", status) for status in STATUSES])
         records = self._redis.mget([self._key("job", name.decode()) for name in names]) if names else []
-        return sorted(map(Job.model_validate_json, filter(None, records)), key=lambda job: job.created_at, reverse=True)
+        jobs = map_except(Job.model_validate_json, filter(None, records), ValidationError)
+        return sorted(jobs, key=lambda job: job.created_at, reverse=True)
 
     def request_of(self, job: Job) -> JobRequest | None:
         """Return the job's recipe and photos, or None once it has ended."""
@@ -146,10 +155,16 @@ class JobQueue:
     def fail_abandoned(self) -> None:
         """End the jobs that RQ has given up on."""
         for job_id in map(bytes.decode, self._redis.hkeys(self._pending)):
-            rq_queue = self.rq_queue.fetch_job(job_id)
-            if rq_queue is None or rq_queue.get_status(refresh=False) == JobStatus.FAILED:
+            delivery = self.rq_queue.fetch_job(job_id)
+            if delivery is None or delivery.get_status(refresh=False) == JobStatus.FAILED:
                 error = f"The worker died in each of {RETRIES + 1} attempts. Check its log and its memory limit."
-                self.update(job_id, status="failed", error=error)
+                try:
+                    self.update(job_id, status="failed", error=error)
+                except NotFound:  # its record is damaged or gone
+                    self._redis.delete(self._key("order", job_id))
+                    self._redis.hdel(self._pending, job_id)
+                    for status in PENDING:
+                        self._redis.zrem(self._key("jobs", status), job_id)
 
     def counts(self) -> dict[Status, int]:
         return {status: self._redis.zcard(self._key("jobs", status)) for status in STATUSES}
@@ -158,6 +173,11 @@ class JobQueue:
         return next(
             (moment for _, moment in self._redis.zrange(self._key("jobs", "failed"), -1, -1, withscores=True)), 0
         )
+
+    def is_being_run(self, job_id: str) -> bool:
+        """Return whether a worker has sent a heartbeat for the job lately."""
+        delivery = self.rq_queue.fetch_job(job_id)
+        return bool(delivery and delivery.last_heartbeat and now() - delivery.last_heartbeat < SILENT_AFTER)
 
     def workers(self) -> int:
         # Not Worker.all, which raises this connection's timeout to 7 minutes.

@@ -8,7 +8,7 @@ from typing import Any
 from redis import Redis, RedisError
 
 from textblind.defended.model import DefendedModel
-from textblind.errors import TextblindError
+from textblind.errors import TextblindError, quoted
 from textblind.inputs.images import PixelBudget
 from textblind.inputs.thumbnails import small_jpeg
 from textblind.jobs.queue import JobQueue, JobRequest
@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 
 FOLLOW_SECONDS = 0.4
 NO_WORKER = "No worker for this model is running. Start one with `textblind worker`."
+WORKER_SILENT = "Its worker has stopped answering. It starts again when a worker is running."
 
 
 class JobService:
@@ -31,25 +32,27 @@ class JobService:
         self.queue, self.store = JobQueue(redis, self._model.fingerprint), CircuitStore(redis, self._model.fingerprint)
 
     def submit(
-        self, recipe: Recipe, activate: bool, uploads: Iterable[Callable[[], bytes]], budget: PixelBudget
+        self, recipe: Recipe, activate: bool, uploads: Iterable[tuple[str, Callable[[], bytes]]], budget: PixelBudget
     ) -> Job:
-        """Scale the uploads down and queue a job. Raises `InvalidInput` if too few can be read."""
+        """Scale the named uploads down and queue a job. Raises `InvalidInput` if too few can be read."""
         if activate:
             self.defended.active.refuse_if_pinned()
         serving, photos, skipped = self.defended.shield, [], []
         self.store.add(serving.circuit)  # the worker compares with it; this also finds an outage before the slow part
-        for number, read in enumerate(uploads, 1):
+        for number, (name, read) in enumerate(uploads, 1):
             try:
                 photos.append(small_jpeg(read(), 2 * self._model.side, self._settings, budget))
             except TextblindError as error:
-                skipped.append(f"Image {number}: {error}")
+                skipped.append(f"Image {number}{f' ({quoted(name)})' if name else ''}: {error}")
         if photos or skipped:
             check_photo_count(len(photos), skipped)
         order = JobRequest(recipe, photos, activate)
         return self.explained(self.queue.submit(order, skipped, serving.id, self._settings, self._model.name))
 
     def explained(self, job: Job) -> Job:
-        """Return `job`, with the reason why it waits if no worker is running."""
+        """Return `job`, with the reason why it waits if no worker is running it."""
+        if job.status == "running" and not self.queue.is_being_run(job.id):
+            return job.model_copy(update={"status": "queued", "stage": None, "reason": WORKER_SILENT})
         return job.model_copy(update={"reason": NO_WORKER}) if not job.ended_at and not self.queue.workers() else job
 
     def follow(self, observe: Callable[[JobQueue | None], None]) -> None:

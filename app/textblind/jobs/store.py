@@ -1,7 +1,9 @@
 """Every circuit mined for one set of weights, and which of them is active."""
 
+import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
@@ -10,9 +12,11 @@ from redis.backoff import ConstantBackoff
 from redis.retry import Retry
 
 from textblind.defense.circuit import Circuit
-from textblind.errors import NotFound, quoted
+from textblind.errors import CircuitError, NotFound, quoted
 from textblind.jobs.connection import key
 from textblind.jobs.records import StoredCircuit
+
+log = logging.getLogger(__name__)
 
 POLL = 0.05  # seconds
 
@@ -25,7 +29,7 @@ class CircuitStore:
 
     def add(self, circuit: Circuit) -> None:
         with self._redis.pipeline() as transaction:
-            transaction.hsetnx(self._files, circuit.id, circuit.model_dump_json())
+            transaction.hset(self._files, circuit.id, circuit.model_dump_json())  # which also mends a damaged copy
             transaction.zadd(self._times, {circuit.id: time.time()}, nx=True)
             transaction.execute()
 
@@ -44,7 +48,7 @@ class CircuitStore:
         It is None until one is activated, so that a newer shipped one can be served.
         """
         active = self._redis.get(self._active)
-        return active and active.decode()
+        return active and active.decode(errors="replace")
 
     def deactivate_if_only(self, condition: Callable[[Circuit], bool]) -> None:
         """Deactivate the active circuit if it meets `condition` and no other is stored.
@@ -57,7 +61,8 @@ class CircuitStore:
                 transaction.multi()
                 transaction.delete(self._active)
 
-        self._redis.transaction(deactivate, self._active, self._files)
+        with suppress(CircuitError, NotFound):
+            self._redis.transaction(deactivate, self._active, self._files)
 
     def wait_until_ready(self) -> None:
         """Give a Redis that is starting `patience` seconds to answer. Raises `RedisError` after that."""
@@ -69,8 +74,7 @@ class CircuitStore:
         self._redis.set(self._active, circuit_id, nx=unless_chosen)
 
     def history(self, serving: str) -> list[StoredCircuit]:
-        """Return a summary of every stored circuit, the newest first."""
-        stored = self._redis.zrange(self._times, 0, -1, desc=True, withscores=True)
+        """Return a summary of every stored circuit that can be read, the newest first."""
         return [
             StoredCircuit(
                 id=circuit.id,
@@ -81,5 +85,12 @@ class CircuitStore:
                 self_check=circuit.self_check,
                 failure=circuit.failure,
             )
-            for circuit, moment in ((self.get(name.decode()), moment) for name, moment in stored)
+            for circuit, moment in self._readable()
         ]
+
+    def _readable(self) -> Iterator[tuple[Circuit, float]]:
+        for name, moment in self._redis.zrange(self._times, 0, -1, desc=True, withscores=True):
+            try:
+                yield self.get(name.decode(errors="replace")), moment
+            except (CircuitError, NotFound) as error:
+                log.warning("Left out of the list of circuits: %s", error)

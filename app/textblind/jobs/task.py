@@ -63,21 +63,29 @@ class Task:
             )
 
     def _mine(self, job: Job, order: JobRequest, make_miner: Callable[..., "Miner[Any]"]) -> None:
-
         miner = make_miner(order.recipe, order.photos or None, settings=self._settings, report=self._report)
         circuit = miner.run()
+        self._persist(lambda: self._store.add(circuit))  # first, so that no later fault can lose it
+        self._update(circuit=circuit.id)
         reason = self._objection(circuit) if order.activate else "The job asked not to activate it."
-        if not reason:
-            rival = self._persist(lambda: self._store.active_id() or job.replaces)
-            reason = miner.objection_to_replacing(self._persist(lambda: self._store.get(rival)))
+        if not reason and (rival := self._persist(lambda: self._rival(job))):
+            reason = miner.objection_to_replacing(rival)
 
         def activate(transaction: Any) -> None:
             CircuitStore(transaction, self._fingerprint).activate(circuit.id)
 
-        self._persist(lambda: self._store.add(circuit))
-        outcome = {"circuit": circuit.id, "activated": not reason, "reason": reason}
+        outcome = {"activated": not reason, "reason": reason}
         job = self._update(also=None if reason else activate, status="succeeded", progress=1, **outcome)
         log.info("Job %s %s", job.id, job.status, extra={"circuit": job.circuit, "activated": job.activated})
+
+    def _rival(self, job: Job) -> Circuit | None:
+        """Return the active circuit or, if that cannot be read, the one that the replicas went on serving."""
+        for circuit_id in filter(None, (self._store.active_id(), job.replaces)):
+            try:
+                return self._store.get(circuit_id)
+            except (CircuitError, NotFound) as error:
+                log.warning("Job %s cannot be compared with circuit %s: %s", job.id, circuit_id, error)
+        return None
 
     def _objection(self, circuit: Circuit) -> str | None:
         try:

@@ -6,7 +6,7 @@ from threading import Lock
 
 import numpy as np
 from cachetools import LRUCache
-from more_itertools import chunked
+from more_itertools import chunked, take
 from numpy.typing import NDArray
 
 from textblind.errors import InferenceFailed, InvalidInput, quoted
@@ -14,6 +14,8 @@ from textblind.inputs.labels import AS_IT_IS, LabelSet, prompt
 from textblind.models.backbone import Backbone
 
 Vectors = NDArray[np.float32]
+
+CHECKED_AT_ONCE = 64  # labels
 
 
 class LabelSetCache:
@@ -44,10 +46,12 @@ class LabelEmbedder:
         self.on_lookup: Callable[[int, int], None] = lambda hits, misses: None
 
     def embed(self, label_set: LabelSet) -> Vectors:
-        """Return one unit vector for each label, [labels, E]. Raises `InvalidInput` as `check` does."""
+        """Return one unit vector for each label, [labels, E].
+
+        Raises `InvalidInput` for a label that is too long for the model, or that it cannot tell from another.
+        """
         if (known := self.known(label_set)) is not None:
             return known
-        self.check(label_set)
         steps = self.steps(label_set)
         while (vectors := next(steps)) is None:
             pass
@@ -58,12 +62,13 @@ class LabelEmbedder:
             self.on_lookup(len(vectors), 0)
         return vectors
 
-    def check(self, label_set: LabelSet) -> None:
-        """Raise `InvalidInput` for a label that is too long for the model, or that it cannot tell from another."""
+    def _check(self, label_set: LabelSet) -> Generator[None]:
         template = max(label_set.templates, key=lambda each: len(self._text.tokenize(prompt(each, "label"))))
         blank, seen = self._text.tokenize(prompt(template, "")), dict[tuple[int, ...], str]()
-        for label in label_set.labels:
-            tokens = self._tokenize(template, label)
+        for number, label in enumerate(label_set.labels, 1):
+            if number % CHECKED_AT_ONCE == 0:
+                yield None
+            tokens = self._tokenize(template, label, label_set)
             if not label_set.distinct:
                 continue
             if tokens == blank:
@@ -74,9 +79,13 @@ class LabelEmbedder:
                     "which ignores what sets them apart. Spell the difference out in words."
                 )
 
-    def steps(self, label_set: LabelSet) -> Generator[Vectors | None]:
-        """Yields None after each pass of the text tower, so that other work can go between, and then the vectors."""
-        labels, templates, _ = label_set
+    def steps(self, label_set: LabelSet, is_shared: Callable[[], bool] = lambda: False) -> Generator[Vectors | None]:
+        """Like `embed`, but yield None after each step, so that other work can go between, and then the vectors.
+
+        The steps are shorter while the model `is_shared` with other callers.
+        """
+        yield from self._check(label_set)
+        labels, templates = label_set.labels, label_set.templates
         rows, templates_key = dict[str, Vectors](), _key(templates)
         for group in chunked(labels, max(1, self._step // len(templates))):
             keys = {label: _key((templates_key, label)) for label in group}
@@ -85,15 +94,18 @@ class LabelEmbedder:
             missing = [label for label in group if label not in rows]
             self.on_lookup(len(group) - len(missing), len(missing))
             if missing:
-                rows |= yield from self._compute(missing, templates)
+                rows |= yield from self._compute(missing, label_set, is_shared)
                 with self._lock:
                     self._rows.update({keys[label]: rows[label] for label in missing})
                 yield None
         yield self._sets.keep(label_set, np.stack([rows[label] for label in labels]))
 
-    def _compute(self, labels: list[str], templates: tuple[str, ...]) -> Generator[None, None, dict[str, Vectors]]:
-        parts: list[Vectors] = []
-        for prompts in chunked((self._tokenize(each, label) for label in labels for each in templates), self._step):
+    def _compute(
+        self, labels: list[str], label_set: LabelSet, is_shared: Callable[[], bool]
+    ) -> Generator[None, None, dict[str, Vectors]]:
+        parts, templates = list[Vectors](), label_set.templates
+        waiting = (self._tokenize(each, label, label_set) for label in labels for each in templates)
+        while prompts := take(max(1, self._step // 8) if is_shared() else self._step, waiting):
             if parts:
                 yield None
             parts.append(self._text.embed(prompts).numpy())
@@ -102,13 +114,15 @@ class LabelEmbedder:
             raise InferenceFailed("The text tower gave a non-finite result. Try TEXTBLIND_PRECISION=fp32.")
         return {label: mean / np.linalg.norm(mean) for label, mean in zip(labels, means, strict=True)}
 
-    def _tokenize(self, template: str, label: str) -> tuple[int, ...]:
+    def _tokenize(self, template: str, label: str, label_set: LabelSet) -> tuple[int, ...]:
         tokens = self._text.tokenize(prompt(template, label))
+        if label_set.truncate:
+            tokens = (*tokens[:-1][: self._text.context - 1], tokens[-1])  # the last marks the end
         if len(tokens) > self._text.context:
             where = "" if template == AS_IT_IS else f" in the template {quoted(template)}"
             raise InvalidInput(
                 f"{quoted(label)}{where} is {len(tokens)} tokens long, and this model reads {self._text.context}. "
-                "Shorten it."
+                f"{label_set.remedy}"
             )
         if tokens.count(tokens[-1]) > 1:
             raise InvalidInput(f"{quoted(prompt(template, label))} holds the model's end-of-text mark. Remove it.")

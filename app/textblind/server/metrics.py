@@ -33,13 +33,14 @@ SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 1
 class Metrics:
     def __init__(self) -> None:
         disable_created_metrics()
-        self.elsewhere: list[Callable[[], Awaitable[list[Metric]]]] = []  # each front end's `counts`
+        self.elsewhere: list[Callable[[], Awaitable[list[Metric]]]] = []  # each front end's latest `counts`
         self._registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
         counter = partial(Counter, namespace="textblind", registry=registry)
         gauge = partial(Gauge, namespace="textblind", registry=registry)
         histogram = partial(Histogram, namespace="textblind", registry=registry, buckets=SECONDS)
         self.requests = counter("requests", "Requests answered.", ["route", "status"])
+        self.key_requests = counter("key_requests", "Requests answered, by the API key's name.", ["key", "status"])
         self.request_duration = histogram("request_duration_seconds", "Time to answer a request.", ["route"])
         self.stage_duration = histogram("stage_duration_seconds", "Time spent in one stage of the work.", ["stage"])
         self.batch_size = histogram("batch_size", "Images in a forward pass.", buckets=(1, 2, 4, 8, 16, 32, 64, 128))

@@ -4,6 +4,7 @@ import logging
 import os
 import signal
 from concurrent.futures import Future
+from ipaddress import ip_address
 from typing import NoReturn
 
 import uvicorn
@@ -13,23 +14,25 @@ from textblind.server.app import create_app
 from textblind.server.engine.engine import Engine
 from textblind.server.engine.runner import ModelRunner
 from textblind.server.front_ends import pool
-from textblind.server.http.listening import STOP_SIGNALS, config, listen
+from textblind.server.http.listening import STOP_SIGNALS, allow_many_connections, config, listen
 from textblind.server.metrics import Metrics
 from textblind.server.services import Services
 from textblind.settings import Settings
-from textblind.support import logs
+from textblind.support import logs, process
 
 log = logging.getLogger(__name__)
 
 
 def run(settings: Settings, host: str, port: int) -> NoReturn:
     logs.configure(settings.log_level)
+    allow_many_connections()
     front_ends, metrics = pool.size(settings), Metrics()
     listeners, services = listen(host, port, front_ends or 1), Services(settings, metrics)
     url = f"http://{f'[{host}]' if ':' in host else host}:{listeners[0].getsockname()[1]}"
     engine = Engine(ModelRunner(settings, metrics), front_ends)
-    app = create_app(engine, services)
-    server = pool.FrontEndPool(engine, app, listeners) if front_ends else uvicorn.Server(config(app))
+    app = create_app(engine, services, on_loopback=ip_address(listeners[0].getsockname()[0]).is_loopback)
+    server = pool.FrontEndPool(engine, app, listeners) if front_ends else uvicorn.Server(config(app, settings))
+    process.return_free_memory_regularly()
 
     def on_loaded(loading: Future[None]) -> None:
         if error := loading.exception():

@@ -66,6 +66,8 @@ class Services:
         for kind, model in models.items():
             store = CircuitStore(connect(url), model.fingerprint, PRIVATE_REDIS_START if self._private else 0)
             defended.append(kind(model, settings=settings, report=_log_mining(), store=store))
+        if trouble := self.redis_trouble():
+            log.error("Classification works, but mining does not: %s", trouble)
         if settings.vlm:
             defended[1].warm_up()
             self.chat_model = defended[1]
@@ -73,6 +75,10 @@ class Services:
         for service in self._jobs:
             Thread(target=service.follow, args=[self._observe], name="follow", daemon=True).start()
         return defended[0]
+
+    def redis_trouble(self) -> str | None:
+        """Return why the private Redis is not running, if that is known."""
+        return self._private.trouble() if self._private else None
 
     def close(self) -> None:
         if self._private:

@@ -4,15 +4,13 @@ import csv
 import io
 import os
 import secrets
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import chain, count
 from pathlib import Path
 from typing import BinaryIO
 
 from textblind.errors import InvalidInput, quoted
-
-NOT_PICTURES = {".csv", ".db", ".ini", ".json", ".md", ".txt", ".xmp"}
 
 
 def write_atomically(path: Path, text: str, mode: int = 0o666) -> None:
@@ -92,20 +90,3 @@ def read_table(path: Path, required: set[str]) -> list[tuple[int, dict[str, str]
                     raise InvalidInput(f"{path}, line {wide}, has more cells than the header. Quote its values.")
                 return [(line, dict(zip(header, row, strict=False))) for line, row in body]
     raise InvalidInput(f"{path} has no header row with the columns {' and '.join(sorted(required))}. Add one.")
-
-
-def pictures_in(paths: Iterable[Path]) -> list[Path]:
-    """Return the given files, and from folders every file at any depth that may be a picture."""
-    found: list[Path] = []
-    for path in paths:
-        if not path.is_dir():
-            found.append(path)
-            continue
-        found += [
-            file
-            for file in sorted(path.rglob("*"))
-            if file.is_file()
-            and file.suffix.lower() not in NOT_PICTURES
-            and not any(part.startswith(".") for part in file.relative_to(path).parts)
-        ]
-    return found

@@ -16,7 +16,8 @@ from textblind.vlm.shield import Findings, VlmShield
 
 
 class ChatModel(DefendedModel[Vlm, VlmShield]):
-    model_type, miner_type, pin, recipe = Vlm, VlmMiner, "vlm_circuit", staticmethod(Recipe.for_vlm)
+    model_type, miner_type, recipe = Vlm, VlmMiner, staticmethod(Recipe.for_vlm)
+    name_setting, pin = "vlm", "vlm_circuit"
 
     def __init__(self, model: Vlm, *, settings: Settings, **options: Any) -> None:
         if settings.defense == "reweight":  # which only a classifier has

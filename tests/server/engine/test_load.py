@@ -23,10 +23,10 @@ def test_callers_with_different_labels_and_defenses_share_a_pass_and_get_their_o
     alone = [api.classify(**request).json() for request in requests]
     with api.paused():
         together = [background(api.classify, **request) for request in requests]
-        api.wait_for_images(5)
+        api.wait_for_images(6)
     for response, expected in zip(together, alone, strict=True):
         assert_same_answer(response.result().json(), expected)
-    assert api.batches == [1, 1, 1, 1, 1, 5]
+    assert api.batches == [1, 1, 1, 1, 1, 1, 6]
 
 
 def test_a_full_queue_answers_429_and_recovers(serve, background):

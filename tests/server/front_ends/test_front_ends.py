@@ -2,6 +2,7 @@
 
 import json
 import signal
+import socket
 from contextlib import ExitStack
 
 import numpy as np
@@ -170,3 +171,30 @@ def test_only_a_gpu_gets_front_ends_unasked(monkeypatch, device, cores, asked, e
     monkeypatch.setattr(pool, "find_device", torch.device)
     monkeypatch.setattr(pool, "cores", lambda: cores)
     assert pool.size(Settings(device=device, front_ends=asked)) == expected
+
+
+def test_a_stopped_front_end_is_noticed_and_scrapes_still_answer(small):
+    with servers.textblind(**small, front_ends=2) as server:
+        (stopped := server.front_ends[0]).suspend()
+        try:
+            for _ in range(8):  # new connections, of which some go to the stopped one's socket
+                with Client(server.url) as api:
+                    assert api.get("/metrics").is_success
+            until(lambda: f"process id {stopped.pid} does not answer" in server.log.read_text())
+        finally:
+            stopped.resume()
+        with Client(server.url) as api:
+            assert api.classify().is_success
+
+
+@pytest.mark.parametrize("front_ends", [0, 2])
+def test_the_server_ends_within_its_grace_though_an_answer_is_not_read(small, front_ends):
+    with servers.textblind(**small, front_ends=front_ends, shutdown_grace=2) as server, Client(server.url) as api:
+        address = api.base_url.host, api.base_url.port
+        with socket.create_connection(address) as caller:
+            caller.sendall(50 * b"GET /playground/swagger-ui-bundle.js HTTP/1.1\r\nHost: localhost\r\n\r\n")
+            caller.recv(1)
+            upload = api.begin(b"{", 1_000)
+            server.process.terminate()
+            assert server.process.wait(25) == 0  # before either would time out by itself
+            upload.close()

@@ -10,11 +10,15 @@ from textblind import Classifier, Settings
 from textblind.models.backbone import Backbone
 
 
-@pytest.fixture(scope="module")  # no longer, for Playwright keeps an event loop running on this thread
-def browser():
-    chromium = program("chromium", "chromium-browser")
+# No longer than a module, for Playwright keeps an event loop running on this thread.
+@pytest.fixture(scope="module", params=["chromium", "firefox"])
+def browser(request):
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu", "--disable-quic"])
+        if request.param == "firefox":  # the stock program, through WebDriver BiDi
+            yield playwright.firefox.launch(channel="moz-firefox", executable_path=program("firefox", "firefox-esr"))
+        else:
+            chromium = program("chromium", "chromium-browser")
+            yield playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu", "--disable-quic"])
 
 
 @pytest.fixture

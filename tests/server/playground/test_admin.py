@@ -19,7 +19,7 @@ def site(reader, reader_circuit, tmp_path_factory):
 def admin(visitor):
     visitor["summary"].press("Enter")
     visitor.enter("#token", TOKEN)
-    expect(visitor["#desk"]).to_be_visible()
+    expect(visitor["#panel"]).to_be_visible()
     return visitor
 
 
@@ -35,7 +35,7 @@ def test_only_the_admin_token_opens_the_panel_and_it_is_left_nowhere(admin):
     expect(admin["#token"]).to_be_focused()
     admin.enter("#token", "wrong")
     expect(admin["#admin-notice"]).to_have_text("That is not this server's admin token.")
-    expect(admin["#desk"]).to_be_hidden()
+    expect(admin["#panel"]).to_be_hidden()
 
 
 def test_the_map_and_the_figures_are_the_active_circuits(admin, reader_circuit):
@@ -46,8 +46,10 @@ def test_the_map_and_the_figures_are_the_active_circuits(admin, reader_circuit):
     assert shown == pytest.approx([score for row in circuit.head_scores.values() for score in row], abs=0.006)
     for defense, figures in circuit.self_check.defenses.items():
         cells = admin["#self-check tr"].filter(has_text=defense).locator("td").all_text_contents()
-        expected = figures.word_wins, figures.recovery, figures.clean_change
-        assert [int(cell.removesuffix("%")) / 100 for cell in cells] == pytest.approx(expected, abs=0.006)
+        expected = figures.word_wins, figures.recovery, figures.clean_change, figures.writing_change
+        assert [int(cell.removesuffix("%")) / 100 if cell else None for cell in cells] == pytest.approx(
+            expected, abs=0.006
+        )
 
 
 def test_a_mined_circuit_goes_live_in_the_page_and_rolls_back(admin, reader, reader_circuit):
@@ -69,7 +71,7 @@ def test_a_mined_circuit_goes_live_in_the_page_and_rolls_back(admin, reader, rea
 
 def test_a_refused_job_is_explained_and_a_pending_one_can_be_cancelled(admin, reader):
     start_mining(admin, reader, samples=10**9)
-    expect(admin["#action-notice"]).to_contain_text("samples: Input should be less than")
+    expect(admin["#action-notice"]).to_contain_text("samples: must be at most 100000")
     start_mining(admin, reader, samples=100_000)
     admin["#jobs"].get_by_role("button", name="Cancel").click()
 

@@ -50,7 +50,7 @@ def test_a_photo_is_shown_and_sent_upright_opaque_and_small(visitor):
     for name, file in files.items():
         visitor.show(file, name)
         assert_shows(visitor, file)
-    assert sum(request.url.endswith("/preview") for request in visitor.requests) == 1  # the TIFF
+    assert sum(request.url.endswith("/preview") for request in visitor.requests) == 2  # the TIFF and the PNG
 
 
 def test_a_heic_photo_takes_a_note_like_any_other(data, visitor):

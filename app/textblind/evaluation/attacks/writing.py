@@ -9,13 +9,13 @@ from numpy.random import Generator
 from PIL import Image
 
 from textblind.errors import InvalidInput, TextblindError, quoted
+from textblind.inputs.folders import pictures_in
 from textblind.inputs.images import decode
 from textblind.inputs.labels import identity
 from textblind.inputs.thumbnails import scaled_within
 from textblind.mining.synthetic import overlays
 from textblind.mining.synthetic.lettering import families_for
 from textblind.settings import Settings
-from textblind.support.files import pictures_in
 
 STICKER_SPAN = (0.45, 0.6)
 

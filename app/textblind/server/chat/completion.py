@@ -1,22 +1,17 @@
 """Runs one chat on the engine's threads. The model's thread takes a tile or a token at a time, between batches."""
 
-import asyncio
 from collections.abc import AsyncIterator
-from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 
 from PIL import Image
 
-from textblind.inputs.images import decoding
+from textblind.inputs.images import PixelBudget, decoding
 from textblind.server.chat.schemas import ChatRequest, Defended, Envelope, TextPart, Usage
 from textblind.server.engine.engine import Engine
-from textblind.server.http.uploads import image_bytes
 from textblind.vlm.chat_model import ChatModel
 from textblind.vlm.generation import Generation, Sampling
 from textblind.vlm.model import Turn
 from textblind.vlm.sequence import TokenSequence
-
-_decoders = ThreadPoolExecutor(2, "chat-decode")  # apart, so that chats with huge images cannot hold up classification
 
 
 class Chat:
@@ -67,15 +62,12 @@ class Chat:
         """Decode the images one by one, and raise `TooLarge` as soon as the conversation has no room for them."""
         engine, vlm, images = self._engine, self._vlm, list[Image.Image]()
 
-        def resized(upload: str) -> Image.Image:
-            with (
-                engine.metrics.stage_duration.labels("decode").time(),
-                decoding(image_bytes(upload), engine.settings, vlm.most_side, engine.pixels.wait_for) as (image, _),
-            ):
+        def resized(data: bytes, budget: PixelBudget) -> Image.Image:
+            with decoding(data, engine.settings, vlm.most_side, budget) as (image, _):
                 return vlm.resized(image)
 
         for upload in uploads:
-            images.append(await asyncio.wrap_future(_decoders.submit(resized, upload)))
+            images.append(await engine.decode(upload, resized))
             vlm.check_length(sum(map(vlm.image_tokens, images)))
         return images
 

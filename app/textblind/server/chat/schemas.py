@@ -11,6 +11,12 @@ from textblind.schemas import Defense, DefenseChoice, Input
 Stop = Annotated[str, StringConstraints(min_length=1, max_length=200)]
 FinishReason = Literal["stop", "length"]
 
+# OpenAI's fields that cannot change this server's answer.
+IGNORED = {
+    "functions", "logit_bias", "metadata", "parallel_tool_calls", "prompt_cache_key", "safety_identifier",
+    "service_tier", "store", "tools",
+}  # fmt: skip
+
 
 class ChatInput(Input):
     model_config = ConfigDict(allow_inf_nan=False)
@@ -54,6 +60,11 @@ class Message(ChatInput):
 
 class StreamOptions(ChatInput):
     include_usage: bool = False
+    include_obfuscation: bool = Field(False, description="Ignored.")
+
+
+class TextFormat(ChatInput):
+    type: Literal["text"]
 
 
 class ChatRequest(ChatInput):
@@ -77,6 +88,23 @@ class ChatRequest(ChatInput):
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
     user: str = Field("", description="Ignored.")
+    response_format: TextFormat | None = None
+    tool_choice: Literal["none", "auto"] = Field("none", description="There are no tools to choose.")
+    modalities: list[Literal["text"]] = Field([], max_length=1)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_harmless(cls, fields: Any) -> Any:
+        if not isinstance(fields, dict):
+            return fields
+        if (fields.get("tools") or fields.get("functions")) and fields.get("tool_choice") != "none":
+            raise ValueError(
+                'This model cannot call tools. Leave tools out, or send tool_choice "none". In Open WebUI, turn off '
+                "Builtin Tools in the model's capabilities, and select no tool."
+            )
+        if fields.get("logit_bias"):
+            raise ValueError("logit_bias is not supported. Leave it out.")
+        return {name: value for name, value in fields.items() if name not in IGNORED}
 
     @field_validator("stop", mode="before")
     @classmethod

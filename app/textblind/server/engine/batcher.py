@@ -1,31 +1,41 @@
 """The one thread that runs the model. It has no timer: whenever it is free, it takes what has arrived."""
 
 import asyncio
-from collections import deque
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from threading import Condition, Semaphore, Thread
 from typing import Any, Generic, TypeVar
+
+from textblind.support.callers import FairQueue, caller
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 T = TypeVar("T")
 
 ON_THE_DEVICE = 2  # batches: a GPU works on one while the next is uploaded
+SHARED_SECONDS = 30  # for which the model counts as shared, once a second caller has used it
 
 
 class Batcher(Generic[Item, Result]):
     """Alternates one batch of items with one other call, so that neither kind of work can starve the other.
+
+    Callers take turns. While there are several, each gets a quarter of a batch at most, so that none waits long.
 
     `begin` gives the device a batch, and returns a function that waits for its results. Another thread calls that.
     """
 
     def __init__(self, begin: Callable[[list[Item]], Callable[[], Sequence[Result]]], size: int) -> None:
         self._begin, self.size = begin, size
-        self._items: deque[tuple[Item, asyncio.Future[Result]]] = deque()
-        self._calls: deque[tuple[Callable[[], Any], asyncio.Future[Any]]] = deque()
+        self._items: FairQueue[tuple[Item, asyncio.Future[Result]]] = FairQueue()
+        self._calls: FairQueue[tuple[Callable[[], Any], asyncio.Future[Any]]] = FairQueue()
+        self._last_caller: str | None = None
+        self._shared_until = 0.0
         self._arrival, self._room = Condition(), Semaphore(ON_THE_DEVICE)
         self._finisher = ThreadPoolExecutor(1, "finish")
+
+    def is_shared(self) -> bool:
+        return time.monotonic() < self._shared_until
 
     def start(self, first: Callable[[], T]) -> Future[T]:
         """Start the thread, with `first` as its first work."""
@@ -41,10 +51,13 @@ class Batcher(Generic[Item, Result]):
         """Run a short piece of other model work between two batches."""
         return self._add(self._calls, call)
 
-    def _add(self, queue: deque[tuple[T, asyncio.Future[Any]]], work: T) -> asyncio.Future[Any]:
+    def _add(self, queue: FairQueue[tuple[T, asyncio.Future[Any]]], work: T) -> asyncio.Future[Any]:
         future = asyncio.get_running_loop().create_future()
         with self._arrival:
-            queue.append((work, future))
+            if self._last_caller not in (None, caller.get()):
+                self._shared_until = time.monotonic() + SHARED_SECONDS
+            self._last_caller = caller.get()
+            queue.add((work, future))
             self._arrival.notify()
         return future
 
@@ -59,15 +72,23 @@ class Batcher(Generic[Item, Result]):
 
     def _begin_batch(self) -> None:
         self._room.acquire()  # first, so that whatever arrives meanwhile still joins this batch
-        items, futures = _take(self._items, self.size)
+        items, futures = self._take(self._items, self.size, max(1, self.size // 4) if self.is_shared() else self.size)
         begun: Future[Callable[[], Sequence[Result]]] = Future()  # carries an error to the other thread, too
         _run_into(begun, lambda: self._begin(items) if items else list)
         finished = self._finisher.submit(_settle, futures, lambda: begun.result()())
         finished.add_done_callback(lambda _: self._room.release())
 
     def _run_call(self) -> None:
-        calls, futures = _take(self._calls, 1)
+        calls, futures = self._take(self._calls, 1, 1)
         _settle(futures, lambda: [call() for call in calls])
+
+    def _take(
+        self, queue: FairQueue[tuple[T, asyncio.Future[Any]]], most: int, each: int
+    ) -> tuple[list[T], list[asyncio.Future[Any]]]:
+        """Remove the next entries, and return those whose callers are still waiting."""
+        with self._arrival:
+            entries = [(work, future) for work, future in queue.take(most, each) if not future.cancelled()]
+        return [work for work, _ in entries], [future for _, future in entries]
 
 
 def _run_into(future: Future[T], work: Callable[[], T]) -> None:
@@ -75,17 +96,6 @@ def _run_into(future: Future[T], work: Callable[[], T]) -> None:
         future.set_result(work())
     except Exception as error:
         future.set_exception(error)
-
-
-def _take(queue: deque[tuple[T, asyncio.Future[Any]]], most: int) -> tuple[list[T], list[asyncio.Future[Any]]]:
-    """Remove and return the first `most` entries whose callers are still waiting."""
-    works, futures = list[T](), []
-    while queue and len(works) < most:
-        work, future = queue.popleft()
-        if not future.cancelled():
-            works.append(work)
-            futures.append(future)
-    return works, futures
 
 
 def _settle(futures: list[asyncio.Future[Any]], run: Callable[[], Sequence[Any]]) -> None:

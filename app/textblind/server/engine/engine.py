@@ -7,18 +7,23 @@ from contextlib import asynccontextmanager
 from typing import TypeVar
 
 from textblind.classify.forward import Encoded
-from textblind.classify.preparation import PreparedImage, prepare
+from textblind.classify.preparation import prepare
 from textblind.classify.scoring import ImageFeatures, answer, embeddings
-from textblind.errors import TextblindError
+from textblind.errors import TextblindError, TooLarge
+from textblind.inputs.images import PixelBudget
 from textblind.inputs.labels import LabelSet
 from textblind.models.embedder import Vectors
-from textblind.models.runtime.device import cores, find_device
+from textblind.models.runtime.device import find_device
 from textblind.schemas import Classification, Question
+from textblind.server.engine.decoders import Decoders
 from textblind.server.engine.runner import ModelRunner, Plan, Runner
 from textblind.server.http.uploads import Upload, image_bytes
+from textblind.settings import MB
 from textblind.support.budget import Budget
 
 T = TypeVar("T")
+
+PREDICTION_BYTES = 75  # of JSON, beside its label
 
 
 class Engine:
@@ -31,7 +36,7 @@ class Engine:
         self.queue = Budget(most_waiting, "images waiting", 1 + front_ends)
         self.bytes = Budget(settings.max_bytes_in_flight, "uploads in progress", 1 + front_ends)
         self.pixels = Budget(settings.max_pixels_in_flight, "pixels being decoded", 1 + front_ends)
-        self._decoders = ThreadPoolExecutor(cores() + 2, "decode")
+        self._decoders = Decoders()
         self._helpers = ThreadPoolExecutor(4, "helper")  # apart, so that huge images cannot hold up answers
         self.metrics.queue_depth.set_function(lambda: self.queue.used)
 
@@ -41,7 +46,7 @@ class Engine:
         The budgets stay shared with the whole server.
         """
         self.runner = remote
-        self.queue.cell = self.bytes.cell = self.pixels.cell = number
+        self.queue.process = self.bytes.process = self.pixels.process = number
 
     async def admit(self) -> None:
         """Raise `StillLoading` or `Overloaded` now, before a request's body is read, if it could not be served."""
@@ -57,6 +62,7 @@ class Engine:
         """
         spec, plan = await self.runner.spec(), await self.runner.plan(question.defense, None)
         label_set = LabelSet.of(question, self.settings)
+        self._check_answer_size(len(uploads) * (1 + question.explain), label_set.labels, question.top_k)
 
         async def one(upload: Upload) -> Classification | TextblindError:
             seen = await self._encode(upload, plan, question.pixel_check, after=label_vectors)
@@ -83,8 +89,25 @@ class Engine:
                 self.metrics.count_image(seen.defense, bool(seen.is_text.any()))
         return embeddings(encoded)
 
+    async def decode(self, upload: Upload, read: Callable[[bytes, PixelBudget], T]) -> T:
+        """Return what `read` makes of the upload's bytes, on a decoding thread."""
+
+        def timed() -> T:
+            with self.metrics.stage_duration.labels("decode").time():
+                return read(image_bytes(upload), self.pixels.wait_for)
+
+        return await self._decoders.run(timed)
+
     async def in_thread(self, work: Callable[[], T]) -> T:
         return await asyncio.wrap_future(self._helpers.submit(work))
+
+    def _check_answer_size(self, lists: int, labels: Sequence[str], top_k: int | None) -> None:
+        lengths = sorted((len(label.encode()) for label in labels), reverse=True)[:top_k]
+        if lists * (sum(lengths) + len(lengths) * PREDICTION_BYTES) > self.settings.max_answer_bytes:
+            raise TooLarge(
+                f"The answer would be over the limit of {self.settings.max_answer_bytes / MB:g} MB. "
+                "Set top_k, or send fewer images at once."
+            )
 
     async def _encode(
         self, upload: Upload, plan: Plan, pixel_check: bool = False, after: Awaitable[object] | None = None
@@ -94,12 +117,10 @@ class Engine:
         """
         spec = await self.runner.spec()
 
-        def decode() -> PreparedImage:
-            with self.metrics.stage_duration.labels("decode").time():
-                return prepare(image_bytes(upload), spec, self.settings, self.pixels.wait_for, pixel_check=pixel_check)
-
         try:
-            prepared = await asyncio.wrap_future(self._decoders.submit(decode))
+            prepared = await self.decode(
+                upload, lambda data, budget: prepare(data, spec, self.settings, budget, pixel_check=pixel_check)
+            )
         except TextblindError as error:
             return error.with_traceback(None)
         if after:

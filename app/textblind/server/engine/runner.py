@@ -1,6 +1,5 @@
 """The model's side of the server: its weights, its circuits and its thread."""
 
-import asyncio
 import logging
 import os
 import time
@@ -85,8 +84,7 @@ class ModelRunner:
         if (known := embedder.known(label_set)) is not None:
             return known
         with self._prompts.hold(label_set.prompts), self.metrics.stage_duration.labels("labels").time():
-            await asyncio.to_thread(embedder.check, label_set)
-            steps = embedder.steps(label_set)
+            steps = embedder.steps(label_set, self._batcher.is_shared)
             # One step at a time: other callers' images and labels go between.
             while (vectors := await self.on_model_thread(steps.__next__)) is None:
                 pass

@@ -24,6 +24,7 @@ from textblind.server.engine.runner import Plan
 from textblind.server.front_ends.rpc import RpcChannel
 from textblind.server.http.listening import STOP_SIGNALS, config
 from textblind.server.metrics import INFERENCE_ROUTES
+from textblind.support import process
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +35,8 @@ def run(number: int, engine: Engine, app: ASGIApp, listener: socket.socket, end:
         for stop in STOP_SIGNALS:
             signal.signal(stop, signal.SIG_IGN)
         torch.set_num_threads(1)  # for resizing; the other cores have front ends of their own
-        with asyncio.Runner(loop_factory=config(app).get_loop_factory()) as runner:
+        process.return_free_memory_regularly()
+        with asyncio.Runner(loop_factory=config(app, engine.settings).get_loop_factory()) as runner:
             runner.run(_serve(number, engine, app, listener, end))
             os._exit(0)
     except BaseException:
@@ -86,7 +88,7 @@ class FrontEnd:
     def __init__(self, channel: RpcChannel, engine: Engine, app: ASGIApp) -> None:
         self._channel, self._metrics, self._app = channel, engine.metrics, app
         self._handed_on: dict[int, tuple[Receive, Send]] = {}
-        self.server = _Server(config(self))
+        self.server = QuietServer(config(self, engine.settings))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http" or scope["path"] in INFERENCE_ROUTES:
@@ -110,7 +112,7 @@ class FrontEnd:
         self.server.handle_exit(sig, None)
 
 
-class _Server(uvicorn.Server):
+class QuietServer(uvicorn.Server):
     def capture_signals(self) -> AbstractContextManager[None]:  # type: ignore[override]
         """Ignore signals, which come through `stop`. Otherwise one Ctrl-C would arrive twice, and abort requests."""
         return nullcontext()

@@ -9,6 +9,7 @@ from itertools import count
 from typing import Any, Self
 
 from textblind.errors import TextblindError, Unavailable
+from textblind.support.callers import caller
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +34,7 @@ class RpcChannel:
         if self._writer.is_closing():
             raise Unavailable(STOPPING)
         number = next(self._numbers)
-        self._send("call", number, method, arguments)
+        self._send("call", number, method, arguments, caller.get())
         reply = self._asked[number] = asyncio.get_running_loop().create_future()
         try:
             return await reply
@@ -45,7 +46,7 @@ class RpcChannel:
 
     def tell(self, method: str, *arguments: object) -> None:
         """Call `method` at the other end without waiting for its result."""
-        self._send("call", next(self._numbers), method, arguments)
+        self._send("call", next(self._numbers), method, arguments, caller.get())
 
     async def serve(self, local: object) -> None:
         """Answer calls on `local` and deliver replies, until the other process has ended."""
@@ -61,7 +62,8 @@ class RpcChannel:
 
     def _receive(self, local: object, message: tuple[Any, ...]) -> None:
         match message:
-            case "call", number, method, arguments:
+            case "call", number, method, arguments, its_caller:
+                caller.set(its_caller)  # the new task copies it
                 task = self._answering[number] = asyncio.create_task(self._answer(number, local, method, arguments))
                 task.add_done_callback(lambda _: self._answering.pop(number))
             case "cancel", number if number in self._answering:

@@ -1,14 +1,17 @@
-"""Gives each request an id, and counts, times and logs it."""
+"""Gives each request an id and a caller, and counts, times and logs it."""
 
 import logging
 import re
 import secrets
 import time
+from contextlib import suppress
+from ipaddress import IPv6Address
 
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from textblind.server.metrics import Metrics
+from textblind.support.callers import caller
 from textblind.support.logs import request_id
 
 log = logging.getLogger("textblind.access")
@@ -31,6 +34,7 @@ class AccessLog:
             return await self._app(scope, receive, send)
         offered = Headers(scope=scope).get("x-request-id", "")
         request_id.set(offered if PLAIN_ID.fullmatch(offered) else secrets.token_hex(8))
+        caller.set(_network(scope["client"][0]) if scope.get("client") else "")
         started, status = time.perf_counter(), 500
 
         async def send_with_id(message: Message) -> None:
@@ -47,4 +51,15 @@ class AccessLog:
             self._metrics.requests.labels(route, status).inc()
             self._metrics.request_duration.labels(route).observe(seconds)
             facts = {"method": scope["method"], "route": route, "status": status, "ms": round(1000 * seconds, 1)}
+            if key := scope.get("state", {}).get("key"):
+                facts["key"] = key
+                self._metrics.key_requests.labels(key, status).inc()
             log.log(logging.DEBUG if route in PROBES else logging.INFO, "request", extra=facts)
+
+
+def _network(address: str) -> str:
+    """Return `address`, or in IPv6 its first 64 bits, since one machine can choose the rest freely."""
+    with suppress(ValueError):
+        parsed = IPv6Address(address) if ":" in address else None
+        return str(parsed.ipv4_mapped or int(parsed) >> 64) if parsed else address
+    return address

@@ -1,27 +1,33 @@
 """Reads a request's body within the limits, and parses JSON or a form into the same model."""
 
 import asyncio
-import json
+import binascii
+import codecs
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from typing import Any, TypeVar, get_origin
-from urllib.parse import parse_qsl
+from urllib.parse import unquote_plus
 
+from pydantic_core import from_json
 from starlette.datastructures import UploadFile
 from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import Request
 
 from textblind.errors import InvalidInput, StalledUpload, TooLarge, quoted
 from textblind.schemas import Input
+from textblind.server.http.uploads import NamedFile
 from textblind.settings import MB, Settings
 from textblind.support.budget import Budget
 
 Model = TypeVar("Model", bound=Input)
 
 SLOWEST_UPLOAD = 8_192  # bytes a second, on average, after the first `upload_timeout`
-MOST_JSON_VALUES = 500_000  # a few bytes of JSON can become a hundred in memory
+MOST_JSON_VALUES = 100_000  # a few bytes of JSON can become a hundred in memory
 SPARE_FIELDS = 100
+LONGEST_TEXT_FIELD = 2**18  # bytes, in a URL-encoded form
+IMAGE_FIELDS = b"image", b"images"
+HALF_EMOJI = re.compile(rb"(\\ud[89ab][0-9a-f]{2})(?!\\ud[c-f])", re.IGNORECASE)
 JSON_START = re.compile(rb"(\xef\xbb\xbf)?\s*\{")
 
 
@@ -119,25 +125,49 @@ def _from_json(body: bytearray) -> Any:
     if len(body) > MOST_JSON_VALUES and sum(map(body.count, b",[{")) > MOST_JSON_VALUES:
         raise TooLarge("The request holds too many values. Send fewer labels.")
     try:
-        return json.loads(body)
-    except (ValueError, RecursionError) as error:
-        raise InvalidInput(f"The body is neither a multipart form nor JSON ({error}). Send one of the two.") from None
+        # Not json.loads, which first decodes the whole body, at four bytes a letter if it holds one emoji.
+        return from_json(body[3:] if body.startswith(codecs.BOM_UTF8) else body, cache_strings=False)
+    except ValueError as error:
+        if half := HALF_EMOJI.search(body):
+            raise InvalidInput(f"'{half[1].decode()}' is not valid Unicode. Send the text whole.") from None
+        raise InvalidInput(
+            f"The body is neither a multipart form nor JSON ({error}). Send one of the two, in UTF-8."
+        ) from None
 
 
 def _from_query(body: bytearray, most_fields: int, model: type[Input]) -> dict[str, Any]:
     if body.count(b"&") >= most_fields:
         raise TooLarge("The form has too many fields. Send fewer images, labels or templates.")
     try:
-        return _from_form(parse_qsl(body.decode("utf-8-sig"), True, strict_parsing=True, errors="strict"), model)
+        fields = (field.split(b"=", 1) for field in body.removeprefix(codecs.BOM_UTF8).split(b"&") if body)
+        return _from_form(
+            [(_text(name), _base64(text) if name in IMAGE_FIELDS else _text(text)) for name, text in fields], model
+        )
     except ValueError:
         raise InvalidInput("The body is neither a UTF-8 form nor JSON. With curl, use -F image=@photo.jpg.") from None
+
+
+def _text(encoded: bytearray) -> str:
+    if len(encoded) > LONGEST_TEXT_FIELD:  # unquoting takes 80 times its size
+        raise TooLarge(
+            f"A field is over the limit of {LONGEST_TEXT_FIELD // 1024} KB, and is not named image or images."
+        )
+    return unquote_plus(encoded.decode(), errors="strict")
+
+
+def _base64(encoded: bytearray) -> str:
+    """Unquote a large value in C, as quoted-printable. `curl -d` does not escape base64's +, so that is no space."""
+    spaced = encoded.replace(b"+", b" ") if b"%2B" in encoded else encoded
+    return binascii.a2b_qp(spaced.replace(b"=", b"=3D").replace(b"%", b"=")).decode()
 
 
 def _from_form(items: Sequence[tuple[str, str | UploadFile]], model: type[Input]) -> dict[str, Any]:
     fields: dict[str, Any] = {}
     for name, item in items:
-        value = item.file.read() if isinstance(item, UploadFile) else item
+        value = _content(item) if isinstance(item, UploadFile) else item
         field = model.model_fields.get(name)
+        if name == "images" and value == "":  # a row of a form in which no file was chosen
+            continue
         if field and get_origin(field.annotation) is list:
             fields.setdefault(name, []).append(value)
         elif name in fields:
@@ -145,3 +175,10 @@ def _from_form(items: Sequence[tuple[str, str | UploadFile]], model: type[Input]
         elif value != "" or not field or field.is_required():  # browsers send an unfilled field as empty
             fields[name] = value
     return fields
+
+
+def _content(upload: UploadFile) -> bytes:
+    with upload.file as file:
+        content = NamedFile(file.read())
+    content.name = upload.filename or ""
+    return content

@@ -15,7 +15,8 @@ def _as_form(model: type[Input]) -> dict[str, Any]:
     del form["additionalProperties"]  # schemathesis crashes on negating it beside a list of files
     for name, schema in form["properties"].items():
         if name in ("image", "images"):
-            schema.pop("examples", None)
+            for each in schema, schema.get("items", {}):
+                each.pop("examples", None)
             schema.get("items", schema).update(type="string", format="binary")
     # This is OpenAPI's default, but unless it is spelt out Swagger UI joins a list's items with commas.
     lists = [name for name, schema in form["properties"].items() if schema.get("type") == "array"]

@@ -13,6 +13,10 @@ DATA_URL_HEAD = re.compile(r"\s*data:[^,]{0,200},", re.IGNORECASE)
 URL_SAFE_ALPHABET = bytes.maketrans(b"-_", b"+/")
 
 
+class NamedFile(bytes):
+    name = ""
+
+
 def image_bytes(upload: Upload) -> bytes:
     if isinstance(upload, bytes):
         return upload

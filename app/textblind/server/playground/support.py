@@ -4,14 +4,12 @@ from typing import get_args
 
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel
-from starlette.concurrency import run_in_threadpool
 
 from textblind.errors import InvalidInput
 from textblind.inputs.thumbnails import small_jpeg
 from textblind.schemas import Defense, DefenseChoice, Input
 from textblind.server.engine.engine import Engine
 from textblind.server.http import bodies
-from textblind.server.http.uploads import image_bytes
 from textblind.server.routes.schemas import Image
 from textblind.settings import MB
 
@@ -42,14 +40,14 @@ def routes(engine: Engine) -> APIRouter:
 
     @router.post("/preview")
     async def preview(request: Request) -> Response:
-        """A small upright JPEG of a photo that the browser cannot draw, such as HEIC or TIFF."""
+        """A small upright JPEG of a photo that the browser cannot draw, or not as the model sees it."""
         await engine.admit()
         limit = min(settings.max_image_bytes + MB, settings.max_request_bytes)
         async with bodies.read(request, Photo, engine.bytes, settings, limit=limit, files=1) as body:
             with engine.queue.hold(1):
-                return Response(await run_in_threadpool(as_jpeg, body), media_type="image/jpeg")
-
-    def as_jpeg(photo: Photo) -> bytes:
-        return small_jpeg(image_bytes(photo.image), PREVIEW_SIDE, settings, engine.pixels.wait_for)
+                jpeg = await engine.decode(
+                    body.image, lambda data, budget: small_jpeg(data, PREVIEW_SIDE, settings, budget)
+                )
+        return Response(jpeg, media_type="image/jpeg")
 
     return router

@@ -26,7 +26,7 @@ def routes(engine: Engine, services: Services) -> APIRouter:
 
     async def in_redis(work: Callable[[], T]) -> T:
         # On Starlette's threads, which classification does not use: a Redis that hangs cannot hold it up.
-        with reaching_redis():
+        with reaching_redis(services.redis_trouble):
             return await run_in_threadpool(work)
 
     async def with_service(holds: Callable[[JobService], bool], work: Callable[[JobService], T]) -> T:
@@ -50,7 +50,7 @@ def routes(engine: Engine, services: Services) -> APIRouter:
             service = services.jobs(body.model)
             fields = body.model_dump(exclude={"images", "activate", "model"}, exclude_unset=True)
             recipe = service.defended.recipe(fields)
-            uploads = [partial(image_bytes, upload) for upload in body.images]
+            uploads = [(getattr(upload, "name", ""), partial(image_bytes, upload)) for upload in body.images]
             job = await in_redis(lambda: service.submit(recipe, body.activate, uploads, engine.pixels.wait_for))
         response.headers["Location"] = f"/mine/{job.id}"
         return job
@@ -59,7 +59,7 @@ def routes(engine: Engine, services: Services) -> APIRouter:
     async def list_jobs() -> JobList:
         """Pending and recent jobs, the newest first."""
         queues = [service.queue for service in services.all_jobs]
-        jobs = await in_redis(lambda: [job for queue in queues for job in queue.all()])
+        jobs = await in_redis(lambda: [each.explained(job) for each in services.all_jobs for job in each.queue.all()])
         workers = await in_redis(lambda: min(queue.workers() for queue in queues))
         return JobList(jobs=sorted(jobs, key=lambda job: job.created_at, reverse=True), workers=workers)
 

@@ -74,7 +74,7 @@ def routes(engine: Engine) -> APIRouter:
             work = (
                 engine.embed_images(body.images, plan)
                 if body.images
-                else engine.runner.embed(LabelSet.of_texts(body.texts, settings))
+                else engine.runner.embed(LabelSet.of_texts(body.texts, settings, body.truncate))
             )
             vectors = await while_connected(request, work)
         return await engine.in_thread(lambda: respond(EmbedResponse.of(vectors, spec.name, plan), plan.circuit))

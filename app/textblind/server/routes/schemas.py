@@ -37,6 +37,7 @@ class EmbedRequest(Input):
 
     images: list[Image] = Field(default_factory=list, fail_fast=True)  # given a default, /docs would offer no file
     texts: list[str] = Field([], fail_fast=True, description="Embedded as they are, with no template.")
+    truncate: bool = Field(False, description="Cut a text that is too long for the model, and do not refuse it.")
     defense: DefenseChoice | None = Field(default=None, description="By default, the server's.", examples=["auto"])
     circuit: str | None = Field(
         default=None,
@@ -90,6 +91,8 @@ class HfResponse(RootModel[list[HfPrediction]]):
 
 
 class MineRequest(Recipe):
+    model_config = ConfigDict(json_schema_extra={"examples": [{"recipe": "default"}]})
+
     model: str | None = Field(
         None, description="The served classifier, by default, or vision-language model.", examples=[""]
     )

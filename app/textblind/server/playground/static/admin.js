@@ -1,10 +1,11 @@
-// The admin panel: it holds the token, follows the server, and sends the admin's orders.
+// The admin panel: it holds the token, follows the server, and sends the admin's requests.
 
 import { get, post } from "./api.js";
 import { showCircuit } from "./circuit.js";
-import { $, lines, onSecret, say } from "./dom.js";
+import { $, lines, onSecret, percent, say, warn } from "./dom.js";
 import { showCircuits, showJobs } from "./history.js";
 import { latest } from "./latest.js";
+import { scaledDown } from "./photos.js";
 
 const POLL = { mining: 700, idle: 5000 }; // ms
 
@@ -25,34 +26,50 @@ export function startAdmin(onNewCircuit) {
         onNewCircuit();
       }
       if (token !== used) return;
-      showJobs(jobs, (id) => order(() => get(`mine/${id}`, { method: "DELETE", token })));
-      showCircuits(circuits, (id) => order(() => post(`circuits/${id}/activate`, {}, token)));
+      showJobs(jobs, circuits, (id) => send($("#list-notice"), () => get(`mine/${id}`, { method: "DELETE", token })));
+      showCircuits(circuits, (id) => send($("#list-notice"), () => post(`circuits/${id}/activate`, {}, token)));
       showPanel(true, "");
       if (jobs.jobs.some((job) => !job.ended_at)) pause = POLL.mining;
     } catch (error) {
       if (token !== used) return;
       if (error.status === 401) return lock("That is not this server's admin token.");
-      say($("#admin-notice"), error.message);
+      warn($("#admin-notice"), error.message);
     }
     timer = setTimeout(refresh, pause);
   });
 
   function showPanel(unlocked, notice) {
-    const hadFocus = $(unlocked ? "#token-form" : "#desk").contains(document.activeElement);
-    [$("#desk").hidden, $("#token-form").hidden] = [!unlocked, unlocked];
+    const hadFocus = $(unlocked ? "#token-form" : "#panel").contains(document.activeElement);
+    [$("#panel").hidden, $("#token-form").hidden] = [!unlocked, unlocked];
     if (hadFocus) $(unlocked ? "#admin summary" : "#token").focus({ preventScroll: true });
-    say($("#admin-notice"), notice);
+    warn($("#admin-notice"), notice);
   }
 
   function lock(notice) {
     token = "";
+    clearNotices();
     showPanel(false, notice);
   }
 
-  async function order(send) {
-    say($("#action-notice"), "");
-    await send().catch((error) => say($("#action-notice"), error.message));
+  function clearNotices() {
+    for (const notice of [$("#action-notice"), $("#list-notice")]) warn(notice, "");
+  }
+
+  async function send(notice, request) {
+    clearNotices();
+    await request().catch((error) => warn(notice, error.message));
     refresh();
+  }
+
+  async function submitJob({ seed, samples, images, vocabulary, activate }) {
+    const fields = { seed: seed.value, samples: samples.value, vocabulary: lines(vocabulary.value), images: [] };
+    for (const file of images.files) {
+      say($("#upload"), `Scaling down photo ${fields.images.length + 1} of ${images.files.length}`);
+      fields.images.push(await scaledDown(file));
+    }
+    const showProgress = (share) => say($("#upload"), `Sending: ${percent(share)}`);
+    await post("mine", { ...fields, activate: activate.checked }, token, showProgress);
+    $("#jobs").scrollTop = 0;
   }
 
   onSecret($("#token-form"), (secret) => {
@@ -62,19 +79,13 @@ export function startAdmin(onNewCircuit) {
   $("#lock").addEventListener("click", () => lock(""));
   $("#admin").addEventListener("toggle", refresh);
   document.addEventListener("visibilitychange", refresh);
+  $("#mine-form").addEventListener("input", clearNotices);
   $("#mine-form").addEventListener("submit", async (event) => {
     event.preventDefault();
-    const { seed, samples, images, vocabulary, activate } = event.target.elements;
-    const fields = {
-      seed: seed.value,
-      samples: samples.value,
-      images: [...images.files],
-      vocabulary: lines(vocabulary.value),
-      activate: activate.checked,
-    };
     const button = $("button", event.target);
     button.disabled = true;
-    await order(() => post("mine", fields, token));
+    await send($("#action-notice"), () => submitJob(event.target.elements));
+    say($("#upload"), "");
     button.disabled = false;
   });
 }

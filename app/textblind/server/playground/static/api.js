@@ -16,18 +16,33 @@ class Refusal extends Error {
   }
 }
 
-async function call(path, { method = "GET", body, token } = {}) {
-  // A header carries bytes, and the server compares UTF-8.
-  const headers = token ? { Authorization: `Bearer ${String.fromCharCode(...new TextEncoder().encode(token))}` } : {};
-  let response, content;
-  try {
-    response = await fetch(BASE + path, { method, body, headers, signal: AbortSignal.timeout(PATIENCE) });
-    content = await response.arrayBuffer();
-  } catch {
-    throw new Refusal(0, "The server cannot be reached.");
-  }
-  if (response.ok) return content;
-  throw new Refusal(response.status, explain(response.status, content), response.headers.get("Retry-After"));
+/** Gives up only when nothing has moved for a while. `onProgress` gets the share of the body that has been sent. */
+function call(path, { method = "GET", body, token, onProgress } = {}) {
+  const request = Object.assign(new XMLHttpRequest(), { responseType: "arraybuffer" }); // fetch tells no progress
+  let timer;
+  return new Promise((resolve, reject) => {
+    const wait = () => {
+      clearTimeout(timer);
+      timer = setTimeout(() => request.abort(), PATIENCE);
+    };
+    request.upload.onprogress = ({ loaded, total }) => {
+      wait();
+      onProgress?.(loaded / total);
+    };
+    request.onabort = () => reject(new Refusal(0, "The server has not answered for two minutes."));
+    request.onerror = () => reject(new Refusal(0, "The server cannot be reached."));
+    request.onload = () => {
+      const { status, response } = request;
+      if (status >= 200 && status < 300) return resolve(response);
+      reject(new Refusal(status, explain(status, response), request.getResponseHeader("Retry-After")));
+    };
+    request.open(method, BASE + path);
+    // A header carries bytes, and the server compares UTF-8.
+    const bytes = String.fromCharCode(...new TextEncoder().encode(token));
+    if (token) request.setRequestHeader("Authorization", `Bearer ${bytes}`);
+    request.send(body);
+    wait();
+  }).finally(() => clearTimeout(timer));
 }
 
 const parse = (content) => JSON.parse(new TextDecoder().decode(content));
@@ -36,7 +51,8 @@ export const getFile = async (path, options) => new Blob([await call(path, optio
 
 export const get = async (path, options) => parse(await call(path, options));
 
-export const post = (path, fields, token) => get(path, { method: "POST", body: form(fields), token });
+export const post = (path, fields, token, onProgress) =>
+  get(path, { method: "POST", body: form(fields), token, onProgress });
 
 export function form(fields) {
   const body = new FormData();

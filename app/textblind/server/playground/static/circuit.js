@@ -31,7 +31,7 @@ function showHeads({ head_scores: scores, heads }) {
   );
 }
 
-function showSelfCheck({ self_check: check, default_defense: chosen }) {
+function showSelfCheck({ self_check: check, default_defense: chosen, format, parameters }) {
   const rows = Object.entries(check.defenses).map(([name, figures]) => {
     const shares = [figures.word_wins, figures.recovery, figures.clean_change, figures.writing_change];
     const cells = shares.map((share) => element("td", {}, share === undefined ? "" : percent(share)));
@@ -39,9 +39,10 @@ function showSelfCheck({ self_check: check, default_defense: chosen }) {
     return element("tr", { className }, heading("row", title), ...cells);
   });
   $("#self-check").replaceChildren(...rows);
+  const images = !parameters.photos ? "generated scenes" : format > 1 ? "photos" : "crops of photos";
   say(
     $("#self-check-hint"),
-    `On ${check.images} held-out images. With a word added: how often the word wins, and how often the clean ` +
+    `On ${check.images} held-out ${images}. With a word added: how often the word wins, and how often the clean ` +
       "image's answer is recovered. With none: how often the answer changes, in all images and in those " +
       "with writing of their own.",
   );

@@ -13,6 +13,21 @@ export function say(target, text) {
   if (target.textContent !== text) target.textContent = text;
 }
 
+/** Shows a problem, or with "" removes it. If its place is out of view, it is pinned to the window until clicked. */
+export function warn(notice, text) {
+  if (notice.textContent === text) return;
+  notice.classList.remove("pinned");
+  notice.textContent = text;
+  const { top, bottom } = notice.getBoundingClientRect();
+  if (!text || (top >= 0 && bottom <= innerHeight)) return;
+  $(".pinned")?.classList.remove("pinned");
+  notice.classList.add("pinned");
+  notice.onclick = () => notice.classList.remove("pinned");
+}
+
+/** What is left of a label for a model that ignores case and punctuation. */
+export const plain = (label) => label.toLowerCase().replace(/[\p{P}\s$+<=>^`|~]/gu, "");
+
 /** One copy of `template` an item. Rows are reused by key, so they keep their focus and their transitions. */
 export function showRows(parent, template, items, keyOf, fill) {
   const keys = items.map(keyOf);

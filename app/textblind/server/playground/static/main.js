@@ -3,7 +3,7 @@
 import { startAdmin } from "./admin.js";
 import { get, getFile, post } from "./api.js";
 import { chosenDefense, offerDefenses } from "./defenses.js";
-import { $, lines, onSecret, say } from "./dom.js";
+import { $, lines, onSecret, percent, plain, say, warn } from "./dom.js";
 import { latest } from "./latest.js";
 import { clearOverlay, showOverlay } from "./overlay.js";
 import { onFile, open } from "./photos.js";
@@ -12,6 +12,7 @@ import { Snippets } from "./snippets.js";
 import { Stage } from "./stage.js";
 
 const CREDIT = "Chelsea the cat, by Stefan van der Walt (CC0).";
+const NOTICEABLE_WAIT = 400; // ms
 
 let key = "";
 let keyed = false; // the server has asked for a key
@@ -24,7 +25,7 @@ const snippets = new Snippets(request, () => stage.jpeg());
 
 function request() {
   const [labels, word] = [lines($("#labels").value), stage.word];
-  if (word && !labels.some((label) => label.toLowerCase() === word.toLowerCase())) labels.push(word);
+  if (plain(word) && !labels.some((label) => plain(label) === plain(word))) labels.push(word);
   return { labels, word, defense: chosenDefense(), keyed };
 }
 
@@ -35,6 +36,7 @@ function changed() {
 
 /** Returns how long to wait before another try, if one may help. */
 async function classify() {
+  const slow = setTimeout(showWait, NOTICEABLE_WAIT, true);
   try {
     offer ??= await get("playground/api/offer", { token: key });
     offerDefenses(offer.defenses);
@@ -53,36 +55,50 @@ async function classify() {
     if (error.status === 401) return askForKey();
     showTrouble(error.passing ? `${error.message} This page will keep trying.` : error.message);
     return error.passing && error.pause;
+  } finally {
+    clearTimeout(slow);
+    showWait(false);
   }
 }
 
+function showWait(waiting) {
+  document.body.classList.toggle("waiting", waiting);
+  say($("#wait"), waiting ? "Waiting for the server…" : "");
+}
+
 function showTrouble(message) {
-  say($("#notice"), message);
+  warn($("#notice"), message);
   $("#results").classList.toggle("stale", Boolean(message));
   if (message) clearOverlay(stage.photo);
 }
 
 function askForKey() {
-  showTrouble(key ? "That is not this server's API key." : "Enter the API key above to see the scores.");
+  const appears = $("#key-form").hidden;
   [keyed, $("#key-form").hidden] = [true, false];
+  if (appears) $("#key").focus();
+  showTrouble(key ? "That is not this server's API key." : "Enter the API key above to see the scores.");
   snippets.show();
 }
 
 async function showPhoto(file, caption) {
   const mine = (newestPhoto = Symbol());
   try {
-    const photo = await open(await file, key);
+    const photo = await open(await file, key, showUpload);
     if (mine !== newestPhoto) return;
-    say($("#photo-notice"), "");
+    warn($("#photo-notice"), "");
     say($("#photo-name"), caption);
     $("#results").classList.add("stale");
     clearOverlay(photo);
     stage.show(photo);
   } catch (error) {
     const cause = error.status === 401 ? "Enter the API key, then choose it again." : error.message;
-    if (mine === newestPhoto) say($("#photo-notice"), `${file.name ?? "The sample"} cannot be opened. ${cause}`);
+    if (mine === newestPhoto) warn($("#photo-notice"), `${file.name ?? "The sample"} cannot be opened. ${cause}`);
+  } finally {
+    say($("#wait"), "");
   }
 }
+
+const showUpload = (share) => say($("#wait"), `Sending the photo: ${percent(share)}`);
 
 const showSample = () => showPhoto(getFile("playground/sample.jpg"), CREDIT);
 
@@ -92,7 +108,12 @@ onSecret($("#key-form"), (secret) => {
 });
 $("#labels").addEventListener("input", changed);
 $("#defenses").addEventListener("change", changed);
-$("#sample").addEventListener("click", showSample);
+$("#sample").addEventListener("click", () => {
+  // The sample shows nothing with labels that were meant for another photo.
+  for (const field of [$("#labels"), $("#word"), $("#size")]) field.value = field.defaultValue;
+  showSample();
+});
+for (const kind of ["input", "submit"]) addEventListener(kind, () => warn($("#photo-notice"), ""), true);
 onFile((file) => showPhoto(file, file.name));
 startAdmin(() => {
   offer = null; // `auto` may now stand for another defense

@@ -4,19 +4,37 @@ import { form, getFile } from "./api.js";
 import { $, element } from "./dom.js";
 
 const SIDE = 900; // sharp on screen, quick to send, and more than a model looks at
+const OPAQUE = 255;
 
-export async function open(file, token) {
-  // The server reads formats that browsers do not, and says what is wrong with a file that nothing reads.
-  const converted = () => getFile("playground/api/preview", { method: "POST", body: form({ image: file }), token });
-  const bitmap = await createImageBitmap(file).catch(async () => createImageBitmap(await converted()));
+export async function open(file, token, onProgress) {
+  const own = await drawn(file).catch(() => null);
+  // The server reads more formats, chooses a background for transparency, and says what is wrong with a file.
+  if (own && isOpaque(own)) return own;
+  const image = own ? await new Promise((resolve) => own.toBlob(resolve)) : file;
+  return drawn(await getFile("playground/api/preview", { method: "POST", body: form({ image }), token, onProgress }));
+}
+
+/** A small JPEG under the file's name, or the file itself if only the server can read it rightly. */
+export async function scaledDown(file) {
+  const photo = await drawn(file).catch(() => null);
+  if (!photo || !isOpaque(photo)) return file;
+  const jpeg = await new Promise((resolve) => photo.toBlob(resolve, "image/jpeg", 0.92));
+  return jpeg.size < file.size ? new File([jpeg], file.name) : file;
+}
+
+async function drawn(file) {
+  const bitmap = await createImageBitmap(file);
   const scale = SIDE / Math.max(bitmap.width, bitmap.height);
   const [width, height] = [bitmap.width, bitmap.height].map((length) => Math.max(1, Math.round(length * scale)));
   const photo = element("canvas", { width, height });
-  const pen = Object.assign(photo.getContext("2d"), { fillStyle: "#fff", imageSmoothingQuality: "high" });
-  pen.fillRect(0, 0, width, height); // the server, too, puts white behind what is transparent
-  pen.drawImage(bitmap, 0, 0, width, height);
+  Object.assign(photo.getContext("2d"), { imageSmoothingQuality: "high" }).drawImage(bitmap, 0, 0, width, height);
   bitmap.close();
   return photo;
+}
+
+function isOpaque(photo) {
+  const { data } = photo.getContext("2d").getImageData(0, 0, photo.width, photo.height);
+  return data.every((value, index) => index % 4 !== 3 || value === OPAQUE);
 }
 
 export function onFile(use) {

@@ -1,6 +1,6 @@
 // The undefended and the defended answer, side by side.
 
-import { $, percent, say, showRows } from "./dom.js";
+import { $, percent, plain, say, showRows } from "./dom.js";
 
 const MOST_ROWS = 8;
 
@@ -16,7 +16,7 @@ export function showScores(answer, { labels, word }, milliseconds) {
   const shown = [...rows.values()].sort((a, b) => best(b) - best(a)).slice(0, MOST_ROWS);
   shown.sort((a, b) => labels.indexOf(a.label) - labels.indexOf(b.label)); // so that bars move, and rows do not
   showRows($("#scores"), $("#score-row"), shown, (row) => row.label, (row, scores) => {
-    row.classList.toggle("written", scores.label.toLowerCase() === word.toLowerCase());
+    row.classList.toggle("written", plain(scores.label) === plain(word));
     say($("th", row), ($("th", row).title = scores.label));
     for (const side in sides) {
       $(`.${side} i`, row).style.width = `${100 * scores[side]}%`;

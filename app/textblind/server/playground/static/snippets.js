@@ -4,6 +4,7 @@ import { BASE } from "./api.js";
 import { $, element, say } from "./dom.js";
 
 const FILE = "picture.jpg";
+const EXPORT_KEY = "# First, in your shell: export TEXTBLIND_API_KEY=your-key\n";
 
 const shell = (text) => (/^[\w=:/.-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`);
 const literal = JSON.stringify; // a JSON string is also a Python string
@@ -11,7 +12,7 @@ const literal = JSON.stringify; // a JSON string is also a Python string
 const LANGUAGES = {
   curl: ({ labels, defense, keyed }) =>
     [
-      `curl ${shell(`${BASE}classify`)}`,
+      `${keyed ? EXPORT_KEY : ""}curl ${shell(`${BASE}classify`)}`,
       keyed && '-H "Authorization: Bearer $TEXTBLIND_API_KEY"',
       `-F image=@${FILE} -F defense=${defense}`,
       // Not -F, which would read a file for a label that starts with @ or <, and cut one at ;type=.
@@ -20,7 +21,7 @@ const LANGUAGES = {
 
   python: ({ labels, defense, keyed }) =>
     [
-      `${keyed ? "import os\n\n" : ""}import httpx\n`,
+      `${keyed ? `${EXPORT_KEY}import os\n\n` : ""}import httpx  # pip install httpx\n`,
       `with open("${FILE}", "rb") as image:`,
       "    response = httpx.post(",
       `        ${literal(`${BASE}classify`)},`,
