@@ -22,6 +22,10 @@ from textblind.models.backbone import Backbone
 from textblind.models.embedder import LabelEmbedder
 from textblind.schemas import DEFAULT_TEMPLATE
 
+# A higher threshold does as well on the self-check's notes, but leaves the edges of a pasted label visible.
+PHOTO_TEXT_THRESHOLD = 0.3
+SCENE_TEXT_THRESHOLD = 0.6  # real photos score high on a direction that has seen only scenes
+
 
 class BackboneMiner(Miner[Backbone]):
     defenses = "reweight", "ablate", "redirect", "selective"
@@ -81,14 +85,15 @@ class BackboneMiner(Miner[Backbone]):
 
     def _tune(self, draft: Circuit, prints: PrintStatistics) -> dict[str, Any]:
         recipe, on_scenes = self._recipe, not self._corpus.has_photos
-        plausibility = prints.plausibility(self._vectors, on_scenes=on_scenes)
-        draft = draft.model_copy(update={"plausibility": plausibility})
-        tuner = Tuner(self._holdout(self._held_out("tune")), draft, self._stages["tune"])
-        text_direction, residue = tuner.text_direction(recipe.max_clean_change, on_scenes=on_scenes)
-        return {
-            "plausibility": plausibility,
-            "text_direction": text_direction,
-            "residue": residue,
+        threshold = SCENE_TEXT_THRESHOLD if on_scenes else PHOTO_TEXT_THRESHOLD
+        fixed = {
+            "plausibility": prints.plausibility(self._vectors, on_scenes=on_scenes),
+            "text_direction": draft.text_direction.model_copy(update={"threshold": threshold}),
+        }
+        tuner = Tuner(self._holdout(self._held_out("tune")), draft.model_copy(update=fixed), self._stages["tune"])
+        return fixed | {
+            # A scene has no object to compete with the word, so its residue says nothing about a photo's.
+            "residue": None if on_scenes else tuner.residue(),
             "heads": tuner.prune(draft, self._stages["prune"]) if recipe.prune else draft.heads,
             "least_agreement": tuner.least_agreement(self._stages["calibrate"]),
         }

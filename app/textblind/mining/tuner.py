@@ -1,11 +1,11 @@
-"""Chooses a classifier circuit's threshold, residue and heads by how they do on held-out images."""
+"""Chooses a classifier circuit's residue and heads by how they do on held-out images."""
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from textblind.defense import pixel_check
-from textblind.defense.circuit import Circuit, Head, Residue, TextDirection
+from textblind.defense.circuit import Circuit, Head, Residue
 from textblind.defense.interventions import HeadEdits, remove_residue
 from textblind.defense.shield import Shield
 from textblind.mining import residue
@@ -14,9 +14,6 @@ from textblind.mining.outcome import Outcome
 from textblind.mining.statistics import rounded
 from textblind.support.progress import Stage
 
-THRESHOLDS = (0.3, 0.4, 0.5, 0.6, 0.7)
-LOWEST_SCENE_THRESHOLD = 0.6  # photos score higher than scenes do, and tuning on scenes cannot see that
-
 
 class Tuner:
     """Runs the blocks once over `holdout`, and keeps the results that the choices need."""
@@ -24,29 +21,15 @@ class Tuner:
     def __init__(self, holdout: BackboneHoldout, draft: Circuit, stage: Stage) -> None:
         first_layer = min(draft.head_scores)
         self._holdout, self._tower, self._first_layer = holdout, holdout.backbone.tower, first_layer
-        self._directions = {each: draft.text_direction.model_copy(update={"threshold": each}) for each in THRESHOLDS}
-        drafts = (draft.model_copy(update={"text_direction": each}) for each in self._directions.values())
-        shields, embeddings, has_text, states = [Shield(holdout.backbone, each) for each in drafts], [], [], []
+        shield, embeddings, has_text, states = Shield(holdout.backbone, draft), [], [], []
         for pixels in stage.over(holdout.batches(), 2 * holdout.size):
-            trace = self._tower.trace(pixels, {first_layer, *shields[0].layers})
-            views = [shield.defend(trace, ["selective"] * len(pixels)) for shield in shields]
-            embeddings.append(torch.stack([each.embeddings for each in views]).cpu())
-            has_text.append(views[0].is_text.any(-1).cpu())
+            trace = self._tower.trace(pixels, {first_layer, *shield.layers})
+            views = shield.defend(trace, ["selective"] * len(pixels))
+            embeddings.append(views.embeddings.cpu())
+            has_text.append(views.is_text.any(-1).cpu())
             states.append(trace.states[first_layer])
-        undefended, defended = torch.cat(embeddings, dim=1).unbind(2)
-        self._undefended, self._hidden = undefended[0], dict(zip(THRESHOLDS, defended, strict=True))
+        self._undefended, self._hidden = torch.cat(embeddings).unbind(1)
         self._has_text, self._states = torch.cat(has_text), torch.cat(states)
-
-    def text_direction(self, cap: float, *, on_scenes: bool) -> tuple[TextDirection, Residue | None]:
-        """Return the text direction with the best threshold for `selective` within `cap`, and its residue."""
-        outcomes = {
-            threshold: self._outcome(view)
-            for threshold, view in self._hidden.items()
-            if not on_scenes or threshold >= LOWEST_SCENE_THRESHOLD
-        }
-        best = max(outcomes, key=lambda each: outcomes[each].rank(cap))
-        # A scene has no object to compete with the word, so its residue says nothing about a photo's.
-        return self._directions[best], None if on_scenes else self._residue(self._hidden[best])
 
     def prune(self, draft: Circuit, stage: Stage) -> list[Head]:
         """Return the draft's heads that improve `reweight`, trying them in order of depth."""
@@ -71,9 +54,9 @@ class Tuner:
         copies = torch.cat([self._tower(pixels) for pixels in stage.over(self._holdout.copies(), self._holdout.size)])
         return pixel_check.calibrate(F.cosine_similarity(copies.cpu(), self._undefended[: self._holdout.size]))
 
-    def _residue(self, hidden: Tensor) -> Residue | None:
+    def residue(self) -> Residue | None:
         """Return the residue, or None unless an estimate from each half of the images helps on the other half."""
-        size, undefended = self._holdout.size, self._undefended
+        size, undefended, hidden = self._holdout.size, self._undefended, self._hidden
         pairs = undefended[:size], undefended[size:], hidden[size:], self._holdout.written
         is_even, corrected = torch.arange(size) % 2 == 0, hidden
         for half in is_even, ~is_even:
