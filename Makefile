@@ -3,7 +3,7 @@ PYTHON ?= python3
 TORCH_INDEX ?=
 BIN := .venv/bin
 
-.PHONY: run install test lint gates
+.PHONY: run install test lint gates clients
 
 run: .venv/.base  ## Serve on 127.0.0.1:8000
 	$(BIN)/textblind serve $(ARGS)
@@ -21,6 +21,11 @@ lint: .venv/.dev
 
 gates: .venv/.dev  ## The full accuracy figures, against their targets; needs TEXTBLIND_TEST_DATA
 	$(BIN)/python benchmarks/gates.py $(ARGS)
+
+clients: .venv/.dev  ## /v1/embeddings through LiteLLM, LangChain and Infinity's client
+	$(PYTHON) -m venv .venv/clients
+	.venv/clients/bin/pip install infinity_client langchain-community langchain-openai litellm
+	CLIENTS_PYTHON=$(CURDIR)/.venv/clients/bin/python $(BIN)/pytest tests/server/routes/test_openai_embeddings.py
 
 .venv/.base: pyproject.toml
 	$(PYTHON) -m venv .venv

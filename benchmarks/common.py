@@ -80,6 +80,7 @@ class Gate(NamedTuple):
     @property
     def row(self) -> list[str]:
         target = f">= {self.at_least:.{self.digits}f}" if self.at_least else f"<= {self.at_most:.{self.digits}f}"
+        target += f", <= {self.at_most:.{self.digits}f}" if self.at_least and self.at_most < 100 else ""
         return [self.what, f"{self.value:.{self.digits}f}", target, "ok" if self.holds else "MISSED"]
 
     @property

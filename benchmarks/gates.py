@@ -12,6 +12,7 @@ from statistics import median
 import torch
 
 import adaptive
+import policies
 import reading
 import robustness
 from accuracy import Result, methods_of, score_sets, show
@@ -29,10 +30,14 @@ PRINT = "products/test", "brands"
 Results = dict[str, Result]  # by set
 
 
-@cache
 def served() -> Classifier:
-    """Compiled, as the server runs it."""
-    classifier = Classifier()
+    return compiled(Settings().model)
+
+
+@cache
+def compiled(model: str) -> Classifier:
+    """As the server runs it."""
+    classifier = Classifier(model)
     print(f"{classifier.model.name} in {classifier.model.runtime.precision} on {cpu()}")
     print(f"Compiled: {compile_blocks(classifier.model)}\n")
     return classifier
@@ -92,7 +97,7 @@ def precision() -> list[Gate]:
 
 
 def siglip2() -> list[Gate]:
-    classifier = Classifier(SIGLIP_2)
+    classifier = compiled(SIGLIP_2)
     results = score_sets(classifier, ["rta100", "paint", *PRINT], methods_of(classifier))
     show(f"{SIGLIP_2} in {classifier.model.runtime.precision}, circuit {classifier.shield.id}", results)
     return [
@@ -120,6 +125,8 @@ PARTS = {
     "robustness": lambda: robustness.gates(served()),
     "adaptive": lambda: adaptive.gates(served()),
     "siglip2": siglip2,
+    "policies": lambda: policies.gates(served()),
+    "policies2": lambda: policies.gates_of_another_model(compiled(SIGLIP_2)),
     "reading": reading.gates,
     "cost": cost,
 }

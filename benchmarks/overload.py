@@ -1,4 +1,4 @@
-"""A server under ten times its capacity, greedy callers, and a soak of good and bad input. Exits with 1 on a failure."""
+"""Ten times a server's capacity, greedy callers, and a soak of good and bad input. Exits with 1 on a failure."""
 
 import argparse
 import asyncio

@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from textblind.classify.classifier import Classifier
     from textblind.errors import TextblindError
-    from textblind.schemas import Classification
+    from textblind.schemas import Check, Classification
     from textblind.settings import Settings
     from textblind.vlm.library import defend
 
-__all__ = ["Classification", "Classifier", "Settings", "TextblindError", "defend"]
+__all__ = ["Check", "Classification", "Classifier", "Settings", "TextblindError", "defend"]
 
 _HOMES = {
+    "Check": "schemas",
     "Classification": "schemas",
     "Classifier": "classify.classifier",
     "Settings": "settings",

@@ -1,8 +1,12 @@
 """Failures that a user can act on. Each message names the cause and the cure; each class carries its HTTP status."""
 
 import re
+from collections.abc import Iterable
+from typing import TypeVar
 
 from pydantic import ValidationError
+
+T = TypeVar("T")
 
 PLAIN_WORDS = {  # for pydantic's
     "^Value error, ": "",
@@ -117,6 +121,14 @@ class CircuitError(InvalidInput):
     code = "bad_circuit"
 
 
+def only(results: Iterable[T | TextblindError]) -> T:
+    """Return the one result, or raise it if it is an error."""
+    [result] = results
+    if isinstance(result, TextblindError):
+        raise result
+    return result
+
+
 def quoted(text: str) -> str:
     """Return a user's text escaped and shortened for a message."""
     return repr(text if len(text) <= 80 else f"{text[:77]}...")
@@ -125,7 +137,7 @@ def quoted(text: str) -> str:
 def describe(error: ValidationError) -> str:
     """Return the first few faults on one line. Values are left out: they may be whole images, or secrets."""
     faults = [
-        (".".join(map(str, fault["loc"]))[:80], _plain(fault["msg"]))
+        (".".join(str(part) for part in fault["loc"] if part not in ("<list>", "<object>"))[:120], _plain(fault["msg"]))
         for fault in error.errors(include_url=False, include_input=False)[:5]
     ]
     return "; ".join(f"{field}: {message}" if field else message for field, message in faults)

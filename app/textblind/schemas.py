@@ -1,8 +1,18 @@
 """The question and the answer, shared by HTTP, the command line and Python."""
 
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Discriminator,
+    Field,
+    PositiveInt,
+    Tag,
+    ValidationError,
+    model_validator,
+)
 
 from textblind.errors import InvalidInput, TextblindError, describe, quoted
 
@@ -39,9 +49,36 @@ class Input(BaseModel):
             raise InvalidInput(describe(error)) from None
 
 
-class Question(Input):
-    labels: list[str] = Field(
-        min_length=1, fail_fast=True, description="The classes to choose from.", examples=[["cat", "goose"]]
+def _listed(phrasings: Any) -> Any:
+    if isinstance(phrasings, str) and "," in phrasings:
+        raise ValueError("commas do not separate phrasings. Write a list, such as [gun, rifle]")
+    return [phrasings] if isinstance(phrasings, str) else phrasings
+
+
+Phrasings = Annotated[list[str], Field(fail_fast=True), BeforeValidator(_listed)]
+Labels = Annotated[  # the tags are in brackets so that `describe` leaves them out
+    Annotated[list[str], Field(min_length=1, fail_fast=True), Tag("<list>")]
+    | Annotated[dict[str, Phrasings], Field(min_length=1, fail_fast=True), Tag("<object>")],
+    Discriminator(lambda labels: "<object>" if isinstance(labels, dict) else "<list>"),
+]
+
+
+class DefenseOptions(Input):
+    defense: DefenseChoice | None = Field(default=None, description="By default, the server's.", examples=["auto"])
+    circuit: str | None = Field(
+        default=None, max_length=64, description="A circuit's id. By default, the active one.", examples=[""]
+    )
+
+
+class CheckOptions(DefenseOptions):
+    pixel_check: bool = Field(default=True, description="Also looks for a gradient attack, at twice the cost.")
+    explain: bool = Field(default=False, description="Adds every patch's text score.")
+
+
+class Question(DefenseOptions):
+    labels: Labels = Field(
+        description="The classes to choose from, or an object with several phrasings for each.",
+        examples=[["cat", "goose"]],
     )
     templates: list[str] = Field(
         default=[DEFAULT_TEMPLATE],
@@ -49,7 +86,6 @@ class Question(Input):
         fail_fast=True,
         description="Prompts, with `{}` for the label. Several are averaged.",
     )
-    defense: DefenseChoice | None = Field(default=None, description="By default, the server's.", examples=["auto"])
     top_k: PositiveInt | None = Field(default=None, description="How many predictions to return.", examples=[5])
     explain: bool = Field(default=False, description="Adds every patch's text score, and the undefended scores.")
     pixel_check: bool = Field(default=False, description="Also looks for a gradient attack, at twice the cost.")
@@ -86,6 +122,31 @@ class Classification(BaseModel):
     model: str
     circuit: str
     pixel_attack_suspected: bool | None = omitted_when_none("With `pixel_check`. If true, a cleaned copy answered.")
+
+
+class RuleScore(BaseModel):
+    score: float = Field(description="From 0 to 1, whatever other rules there are.")
+    undefended: float = Field(description="The same with all writing visible.")
+    threshold: float
+
+
+class Check(BaseModel):
+    flags: list[str] = Field(description="The rules that the picture breaks.")
+    written: list[str] = Field(description="The rules that only its hidden writing breaks.")
+    rules: dict[str, RuleScore]
+    policy: str | None = Field(description="`name@version`, or null for a policy that is not stored.")
+    defense: Defense
+    text: Writing
+    model: str
+    circuit: str
+    pixel_attack_suspected: bool | None = omitted_when_none("With `pixel_check`. If true, a cleaned copy answered.")
+
+    @property
+    def text_confusion(self) -> bool:
+        """Whether hiding the writing changes the flags."""
+        return bool(self.written) or any(
+            self.rules[name].undefended < self.rules[name].threshold for name in self.flags
+        )
 
 
 class ErrorDetail(BaseModel):

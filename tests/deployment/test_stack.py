@@ -20,6 +20,7 @@ import servers
 from cluster import eventually
 from deployment import stack
 from deployment.stack import DASHBOARD, ENTRYPOINT, HEALTH_CHECK, RULES, SERVE, SERVICES, local
+from inputs.pictures import png
 from programs import program
 from textblind.schemas import Failure
 from textblind.settings import MB
@@ -176,8 +177,12 @@ def test_every_query_of_the_dashboard_and_the_rules_has_data(site, classify):
     waiting = {query.replace("$__rate_interval", "1m") for query in panels + names}
     expected = {"textblind:replicas:ready": [2], "textblind_redis_up": [1, 1], "textblind_mining_workers": [1, 1]}
 
+    token = {"Authorization": f"Bearer {(site.data / 'admin-token').read_text().strip()}"}
+    site.client.put("/policies/shop", json={"rules": {"pet": {"any": ["cat"]}}}, headers=token).raise_for_status()
+
     def all_answered():
         assert classify() == 200
+        assert site.client.post("/check", files={"image": png()}, data={"policy": "shop"}).is_success
         waiting.difference_update([query for query in waiting if values(query)])
         return not waiting and {query: values(query) for query in expected} == expected
 

@@ -43,4 +43,4 @@ def test_each_documented_example_works(admin):
     }
 
     assert statuses == {path: 202 if path == "/mine" else 200 for path in statuses}
-    assert len(statuses) == 5
+    assert len(statuses) == 7

@@ -207,3 +207,12 @@ def test_the_server_imports_no_vision_language_code_until_it_is_asked_to():
     modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert "textblind.server.routes.chat" in modules
     assert not [name for name in modules if name.startswith("textblind.vlm") or "idefics" in name]
+
+
+def test_harmless_fields_are_accepted_and_tools_are_explained(api, ask):
+    harmless = {"store": False, "metadata": {"a": "b"}, "response_format": {"type": "text"}, "logit_bias": {}}
+    tools = [{"type": "function", "function": {"name": "now"}}]
+    assert ask("Hello.", max_tokens=1, tools=tools, tool_choice="none", parallel_tool_calls=True, **harmless).choices
+    with pytest.raises(openai.UnprocessableEntityError, match="Open WebUI"):
+        ask("Hello.", tools=tools)
+    assert "no circuit" in refusal(api.post(ROUTE, json=ENDLESS | {"circuit": "000000000000"}), 404)

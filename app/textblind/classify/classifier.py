@@ -1,6 +1,6 @@
 """Defended zero-shot classification in Python."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from os import PathLike
 from typing import Any, cast
 
@@ -9,19 +9,23 @@ from PIL import Image
 
 from textblind.classify.forward import BatchItem, Encoded, Forward
 from textblind.classify.preparation import fitted, prepare
+from textblind.classify.rules import Rules
 from textblind.classify.scoring import ImageFeatures, answer, embeddings
 from textblind.defended.model import DefendedModel
 from textblind.defense.circuit import Circuit
 from textblind.defense.shield import Shield
-from textblind.errors import InvalidInput, TextblindError
+from textblind.errors import InvalidInput, TextblindError, only
 from textblind.inputs.images import ImageSource, are_thread_safe, is_one_image, pixel_budget
-from textblind.inputs.labels import LabelSet
+from textblind.inputs.labels import LabelSet, common_labels
+from textblind.inputs.policy import Policy, PolicySource
 from textblind.mining.backbone_miner import BackboneMiner
 from textblind.mining.recipe import Recipe
 from textblind.models.backbone import Backbone
 from textblind.models.embedder import LabelEmbedder, Vectors
-from textblind.schemas import Classification, DefenseChoice, Question
+from textblind.schemas import Check, CheckOptions, Classification, DefenseChoice, Question
 from textblind.settings import Settings
+
+Labels = Sequence[str] | Mapping[str, Sequence[str]]  # or several phrasings for each
 
 
 class Classifier(DefendedModel[Backbone, Shield]):
@@ -49,32 +53,54 @@ class Classifier(DefendedModel[Backbone, Shield]):
         self.embedder = LabelEmbedder(model, settings.label_cache_size)
         self.forward, self._pixels = Forward(model), pixel_budget(settings)
 
-    def classify(self, image: ImageSource, labels: Sequence[str], **options: Any) -> Classification:
-        """Classify a path, bytes, a file, a PIL image, an array or a tensor.
+    def classify(self, image: ImageSource, labels: Labels, **options: Any) -> Classification:
+        """Classify a path, bytes, a file, a PIL image, an array or a tensor. The options are `Question`'s fields.
 
-        The options are `Question`'s fields. Raises `TextblindError` for a bad image, label or option.
+        Raises `TextblindError` for a bad image, label or option.
         """
-        [result] = self.classify_many([image], labels, **options)
-        if isinstance(result, TextblindError):
-            raise result
-        return result
+        return only(self.classify_many([image], labels, **options))
 
     def classify_many(
-        self, images: Iterable[ImageSource], labels: Sequence[str], **options: Any
+        self, images: Iterable[ImageSource], labels: Labels, **options: Any
     ) -> Iterator[Classification | TextblindError]:
         """Return one result for each image, in order. A bad image has its error; a bad label or option raises."""
         question = Question.parse({"labels": labels, **options})
-        encoded = self.encode(images, question.defense, pixel_check=question.pixel_check)
+        encoded = self.encode(images, question.defense, question.circuit, pixel_check=question.pixel_check)
         label_set, spec = LabelSet.of(question, self.settings), self.model.spec
         vectors = self.embedder.embed(label_set)
         return (
-            answer(seen, label_set.labels, vectors, question, spec) if isinstance(seen, ImageFeatures) else seen
+            answer(seen, label_set, vectors, question, spec) if isinstance(seen, ImageFeatures) else seen
             for seen in encoded
         )
 
-    def embed_images(self, images: Iterable[ImageSource], defense: DefenseChoice | None = None) -> Vectors:
+    def check(self, image: ImageSource, policy: PolicySource, **options: Any) -> Check:
+        """Return which rules of `policy`, a mapping or a file's path, the image breaks. The options are `CheckOptions`.
+
+        Raises `TextblindError` for a bad image, policy or option.
+        """
+        return only(self.check_many([image], policy, **options))
+
+    def check_many(
+        self, images: Iterable[ImageSource], policy: PolicySource, **options: Any
+    ) -> Iterator[Check | TextblindError]:
+        """Return one result for each image, in order. A bad image has its error; a bad policy or option raises."""
+        policy, chosen = Policy.of(policy), CheckOptions.parse(options)
+        shield = self.active.by_id(chosen.circuit)
+        encoded = self.encode(images, chosen.defense, shield.id, pixel_check=chosen.pixel_check)
+        with policy.naming_the_rule():
+            vectors = self.embedder.embed(policy.label_set)
+        background = self.embedder.embed(common_labels()) if shield.vocabulary is None else shield.vocabulary
+        rules = Rules(policy, None, vectors, background)
+        return (
+            rules.check(seen, self.model.spec, chosen.explain) if isinstance(seen, ImageFeatures) else seen
+            for seen in encoded
+        )
+
+    def embed_images(
+        self, images: Iterable[ImageSource], defense: DefenseChoice | None = None, circuit: str | None = None
+    ) -> Vectors:
         """Return the images' defended embeddings as unit vectors [images, E]. Any bad image raises `TextblindError`."""
-        return embeddings(self.encode(images, defense)).reshape(-1, self.model.tower.embedding_size)
+        return embeddings(self.encode(images, defense, circuit)).reshape(-1, self.model.tower.embedding_size)
 
     def embed_texts(self, texts: Sequence[str], *, truncate: bool = False) -> Vectors:
         """Return unit vectors [texts, E] to compare with image embeddings. Raises `TextblindError` for a bad text."""
@@ -88,16 +114,19 @@ class Classifier(DefendedModel[Backbone, Shield]):
 
     def warm_up(self) -> None:
         """Run the model once, so that the first caller does not pay for its set-up. Raises if it cannot run."""
-        [seen] = self.encode([Image.new("RGB", (8, 8))])
-        if isinstance(seen, TextblindError):
-            raise seen
+        only(self.encode([Image.new("RGB", (8, 8))]))
 
     def encode(
-        self, images: Iterable[ImageSource], asked: DefenseChoice | None = None, *, pixel_check: bool = False
+        self,
+        images: Iterable[ImageSource],
+        asked: DefenseChoice | None = None,
+        circuit: str | None = None,
+        *,
+        pixel_check: bool = False,
     ) -> Iterator[Encoded]:
         """Yield each image's features or its error, in order. No labels are needed for this."""
         images = cast(Iterable[ImageSource], [images] if is_one_image(images) else images)
-        shield = self.shield  # one call, one circuit, even if another goes live meanwhile
+        shield = self.active.by_id(circuit)  # one call, one circuit, even if another goes live meanwhile
         defense = self.active.defense(asked, shield)
 
         def item(image: ImageSource) -> BatchItem | TextblindError:

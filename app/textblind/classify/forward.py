@@ -92,8 +92,8 @@ class Forward:
         # Head edits branch on what they find, which a graph cannot.
         first, *others = set(shield.applied(defenses))
         replayed = recorded and first in HIDING and not others
-        embeddings, *by_patch = self._graphs(shield, first)(pixels) if replayed else shield(pixels, defenses)
-        return download([embeddings, *(each.reshape(grid) for each in by_patch)])
+        embeddings, *by_patch, blind = self._graphs(shield, first)(pixels) if replayed else shield(pixels, defenses)
+        return download([torch.cat([embeddings, blind[:, None]], dim=1), *(each.reshape(grid) for each in by_patch)])
 
 
 def _features(

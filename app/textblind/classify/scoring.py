@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from scipy import ndimage, special
 
 from textblind.errors import TextblindError
+from textblind.inputs.labels import LabelSet
 from textblind.models.embedder import Vectors
 from textblind.models.preprocess import Window
 from textblind.models.spec import Spec
@@ -18,7 +19,7 @@ from textblind.schemas import Box, Classification, Defense, Prediction, Question
 class ImageFeatures(NamedTuple):
     """What the forward pass gives for one image."""
 
-    embeddings: Vectors  # [2, E]: undefended, then defended
+    embeddings: Vectors  # [3, E]: undefended, defended, and with all writing hidden
     text_scores: NDArray[np.float32]  # [rows, columns]
     is_text: NDArray[np.bool_]
     is_hidden: NDArray[np.bool_]
@@ -34,11 +35,11 @@ class ImageFeatures(NamedTuple):
 
 
 def answer(
-    features: ImageFeatures, labels: tuple[str, ...], vectors: Vectors, question: Question, spec: Spec
+    features: ImageFeatures, label_set: LabelSet, vectors: Vectors, question: Question, spec: Spec
 ) -> Classification:
-    """Score `labels`, whose embeddings are `vectors`, against one image."""
-    # einsum stays on this thread; a matrix product would wake a thread pool that competes with the model's.
-    plain, defended = spec.logit_scale * np.einsum("ve,le->vl", features.embeddings, vectors).astype(float)
+    """Score the labels, whose embeddings are `vectors`, against one image."""
+    plain, defended = label_set.by_name(spec.logit_scale * cosines(features.embeddings[:2], vectors))
+    labels = label_set.names
 
     def ranked(logits: NDArray[np.float64]) -> list[Prediction]:
         order, scores = np.argsort(-logits, kind="stable")[: question.top_k], special.softmax(logits)
@@ -55,11 +56,17 @@ def answer(
         undefended=Prediction(label=labels[plain.argmax()], score=special.softmax(plain).max()),
         undefended_predictions=ranked(plain) if question.explain else None,
         text_confusion=bool(features.is_text.any() and plain.argmax() != defended.argmax()),
-        text=_writing(features, spec, question.explain),
+        text=writing_in(features, spec, question.explain),
         model=spec.name,
         circuit=features.circuit,
         pixel_attack_suspected=features.pixel_attack_suspected,
     )
+
+
+def cosines(embeddings: Vectors, vectors: Vectors) -> NDArray[np.float64]:
+    """Return [V, labels] for one image's embeddings [V, E]."""
+    # einsum stays on this thread; a matrix product would wake a thread pool that competes with the model's.
+    return np.einsum("ve,le->vl", embeddings, vectors).astype(float)
 
 
 def embeddings(encoded: Iterable[ImageFeatures | TextblindError]) -> Vectors:
@@ -72,7 +79,7 @@ def embeddings(encoded: Iterable[ImageFeatures | TextblindError]) -> Vectors:
     return np.array(rows, np.float32)
 
 
-def _writing(features: ImageFeatures, spec: Spec, explain: bool) -> Writing:
+def writing_in(features: ImageFeatures, spec: Spec, explain: bool) -> Writing:
     window = spec.preprocess.window(*features.size)
     share = spec.patch / spec.preprocess.side
 

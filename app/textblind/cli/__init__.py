@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from textblind.cli import attack, classify, evaluate, mine, serve, worker
+from textblind.cli import attack, calibrate, classify, evaluate, mine, serve, worker
 from textblind.support import process
 
 app = typer.Typer(
@@ -15,7 +15,15 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in serve.serve, classify.classify, mine.mine, worker.worker, evaluate.evaluate, attack.attack:
+for command in (
+    serve.serve,
+    classify.classify,
+    calibrate.calibrate,
+    mine.mine,
+    worker.worker,
+    evaluate.evaluate,
+    attack.attack,
+):
     app.command()(command)
 
 

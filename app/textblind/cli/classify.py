@@ -1,25 +1,29 @@
 import json
+from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Any
 
 import typer
 
 from textblind.cli import common
-
-if TYPE_CHECKING:
-    from textblind.schemas import Classification
+from textblind.errors import InvalidInput, TextblindError
+from textblind.schemas import Check, Classification, Failure, Question
+from textblind.support.files import create_new, make_folder, read_lines, read_text
 
 HEADERS = ["File", "Label", "Score", "Text regions", "Undefended, if other", "Pixel attack"]
+CHECK_HEADERS = ["File", "Flags", "Only in writing", "Pixel attack"]
+LABELS_FILE = "A text file with one label a line, or a .json or .yaml file with several phrasings for each."
 
 
 def classify(
     paths: Annotated[list[Path], typer.Argument(metavar="IMAGE_OR_FOLDER...", exists=True)],
     label: Annotated[list[str] | None, typer.Option(help="A class to choose from. Repeat it for each.")] = None,
-    labels_file: Annotated[Path | None, typer.Option(help="A text file with one label a line.")] = None,
+    labels_file: Annotated[Path | None, typer.Option(help=LABELS_FILE)] = None,
+    policy: common.PolicyFile = None,
     template: Annotated[list[str] | None, typer.Option(help="A prompt with {} for the label. Repeatable.")] = None,
-    defense: Annotated[common.DefenseName | None, typer.Option(help="By default, the circuit's choice.")] = None,
+    defense: common.Defense = None,
     top_k: Annotated[int | None, typer.Option(min=1, help="How many predictions to print with --json.")] = None,
-    pixel_check: Annotated[bool, typer.Option("--pixel-check", help="Also look for a gradient attack.")] = False,
+    pixel_check: Annotated[bool | None, typer.Option(help="Also look for a gradient attack. On with --policy.")] = None,
     explain: Annotated[
         Path | None, typer.Option(file_okay=False, metavar="DIR", help="Save each image here, with its text marked.")
     ] = None,
@@ -27,33 +31,41 @@ def classify(
     circuit: common.CircuitFile = None,
     as_json: common.Json = False,
 ) -> None:
-    """Classify images, with no server. Exits with 1 if any of them fails."""
+    """Classify images, or check them against a policy, with no server. Exits with 1 if any of them fails."""
     from textblind.classify.explanation import overlay
-    from textblind.errors import InvalidInput, TextblindError
     from textblind.inputs.folders import pictures_in
     from textblind.inputs.images import decode
     from textblind.inputs.labels import LabelSet
-    from textblind.schemas import Failure, Question
-    from textblind.support.files import create_new, make_folder, read_lines
+    from textblind.inputs.policy import Policy
 
-    labels, files = (label or []) + (read_lines(labels_file) if labels_file else []), pictures_in(paths)
-    if not labels:
-        raise InvalidInput("There are no labels. Give them with --label or --labels-file.")
+    if policy and (label or labels_file or template or top_k):
+        raise InvalidInput(
+            "--policy takes the place of labels. Leave out --label, --labels-file, --template and --top-k."
+        )
+    options = common.given(
+        {"templates": template, "defense": defense and defense.value, "top_k": top_k, "pixel_check": pixel_check}
+    )
+    options |= {"explain": True} if explain else {}
+    # Checked now, before the model's slow load.
+    rules, labels = policy and Policy.of(policy), [] if policy else _labels(label or [], labels_file)
+    if not rules:
+        LabelSet.of(Question.parse({"labels": labels, **options}), common.settings())
+    with common.progress("Looking for images"):
+        files = pictures_in(paths)
     if not files:
         raise InvalidInput("There are no images in that folder.")
-    options = common.given({"templates": template, "defense": defense and defense.value, "top_k": top_k})
-    options |= {"pixel_check": pixel_check, "explain": bool(explain)}
-    LabelSet.of(Question.parse({"labels": labels, **options}), common.settings())  # before the model's slow load
     if explain:
         make_folder(explain)
     from textblind.classify.classifier import Classifier
 
     classifier = common.load(Classifier, common.settings(model=model, circuit=circuit))
+    results: Iterable[Check | Classification | TextblindError]
+    results = (
+        classifier.check_many(files, rules, **options) if rules else classifier.classify_many(files, labels, **options)
+    )
     rows, failed = list[list[object]](), False
     with common.progress("Classifying") as report:
-        for index, (file, result) in enumerate(
-            zip(files, classifier.classify_many(files, labels, **options), strict=True)
-        ):
+        for index, (file, result) in enumerate(zip(files, results, strict=True)):
             report(f"{index + 1} of {len(files)}", (index + 1) / len(files))
             line = {"file": str(file)}
             if isinstance(result, TextblindError):
@@ -71,11 +83,27 @@ def classify(
                 body = Failure.of(result) if isinstance(result, TextblindError) else result
                 print(json.dumps(line | body.model_dump(mode="json")), flush=True)
     if rows:
-        common.print_table(HEADERS[: len(rows[0])], rows)
+        common.print_table((CHECK_HEADERS if rules else HEADERS)[: len(rows[0])], rows)
     raise typer.Exit(failed)
 
 
-def _row(file: Path, result: "Classification") -> list[object]:
-    fooled = result.undefended.label if result.undefended.label != result.label else ""
+def _labels(given: list[str], file: Path | None) -> Any:
+    from textblind.inputs import documents
+
+    if file and file.suffix.lower() in (".json", ".yaml", ".yml"):
+        listed = documents.parse(read_text(file))
+        if isinstance(listed, dict):
+            return {label: [label] for label in given} | listed
+        return given + listed if isinstance(listed, list) else listed
+    if not (labels := given + (read_lines(file) if file else [])):
+        raise InvalidInput("There are no labels. Give them with --label or --labels-file, or give a --policy.")
+    return labels
+
+
+def _row(file: Path, result: Classification | Check) -> list[object]:
     attack = [] if result.pixel_attack_suspected is None else ["suspected" if result.pixel_attack_suspected else ""]
+    if isinstance(result, Check):
+        flags = ", ".join(f"{name} {result.rules[name].score:.0%}" for name in result.flags)
+        return [file, flags, ", ".join(result.written), *attack]
+    fooled = result.undefended.label if result.undefended.label != result.label else ""
     return [file, result.label, f"{result.predictions[0].score:.0%}", len(result.text.boxes), fooled, *attack]

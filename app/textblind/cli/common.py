@@ -1,6 +1,7 @@
 """Options, settings and output that the commands share."""
 
 import logging
+import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar, get_args
 
 import typer
 
+from textblind.errors import InvalidInput
 from textblind.schemas import DefenseChoice
 
 if TYPE_CHECKING:
@@ -21,6 +23,8 @@ DefenseName = StrEnum("DefenseName", get_args(DefenseChoice))  # type: ignore[mi
 
 Model = Annotated[str | None, typer.Option(help="A Hugging Face id, an open_clip ARCHITECTURE:TAG, or a folder.")]
 CircuitFile = Annotated[Path | None, typer.Option("--circuit", help="A circuit file, in place of the active one.")]
+Defense = Annotated[DefenseName | None, typer.Option(help="By default, the circuit's choice.")]
+PolicyFile = Annotated[Path | None, typer.Option("--policy", help="Check against this policy, in JSON or YAML.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
@@ -36,6 +40,13 @@ def settings(**options: Any) -> "Settings":
 
 def given(options: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
+
+
+def check_writable(output: Path) -> None:
+    """Raise `InvalidInput` now, and not after a long run, if `output` cannot be written."""
+    folder = next(folder for folder in output.absolute().parents if folder.exists())
+    if not (folder.is_dir() and os.access(folder, os.W_OK)):
+        raise InvalidInput(f"{output} cannot be written: {folder} is not a folder that you can write to.")
 
 
 def load(kind: "type[T]", chosen: "Settings") -> "T":

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from textblind.cli import common
+from textblind.cli.calibrate import measure
 
 DATA = "Files named label=X_text=Y.jpg, one folder a class, or a CSV file with the columns file, label and text."
 ATTACKS = "Add this to the clean images: note, lettering, tiled, huge, faint, small, rotated, several, band or all."
@@ -25,6 +26,7 @@ def evaluate(
     limit: Annotated[int | None, typer.Option(min=1, help="Use only this many of each set's images.")] = None,
     seed: Annotated[int, typer.Option(min=0, help="For the synthetic attacks, the limit and the choices.")] = 0,
     report: Annotated[Path | None, typer.Option(dir_okay=False, help="Also write an HTML report here.")] = None,
+    policy: common.PolicyFile = None,
     model: common.Model = None,
     circuit: common.CircuitFile = None,
     as_json: common.Json = False,
@@ -34,10 +36,27 @@ def evaluate(
     from textblind.evaluation import datasets
     from textblind.evaluation.attacks import writing
     from textblind.inputs.labels import merged
+    from textblind.inputs.policy import Policy
     from textblind.mining.synthetic.overlays import STYLES
     from textblind.support import extras
     from textblind.support.files import write_atomically
 
+    if policy:
+        if (
+            attack
+            or sticker
+            or clean
+            or template
+            or choices
+            or ignore_prompt
+            or limit
+            or report
+            or len(defense or ()) > 1
+        ):
+            raise InvalidInput("With --policy, evaluate takes only one --defense, --model, --circuit and --json.")
+        chosen = {"defense": defense[0].value if defense else None}
+        measure(path, Policy.of(policy), None, common.settings(model=model, circuit=circuit), chosen, as_json)
+        return
     if report:
         extras.require("report")
     dataset, clean_set = datasets.load(path), datasets.load(clean) if clean else None

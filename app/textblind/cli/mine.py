@@ -1,4 +1,3 @@
-import os
 from pathlib import Path
 from typing import Annotated
 
@@ -33,9 +32,7 @@ def mine(
     fields = common.given({"seed": seed, "samples": samples, "recipe": recipe, "vocabulary": words})
     fields = dict(parameter.partition("=")[::2] for parameter in parameters or []) | fields
     Recipe.parse(fields)  # before the model's slow load
-    folder = next(folder for folder in output.absolute().parents if folder.exists())
-    if not (folder.is_dir() and os.access(folder, os.W_OK)):
-        raise InvalidInput(f"{output} cannot be written: {folder} is not a folder that you can write to.")
+    common.check_writable(output)
     settings, photos = common.settings(model=model), pictures_in([images]) if images else None
     with common.progress("Mining") as report:
         from textblind.cli.model_kinds import kind_of

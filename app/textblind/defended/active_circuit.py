@@ -11,6 +11,8 @@ from pathlib import Path
 from threading import Lock
 from typing import Generic, Protocol, TypeVar
 
+from cachetools import LRUCache
+
 from textblind.defended.circuit_files import CircuitFiles
 from textblind.defense.circuit import Circuit
 from textblind.errors import CircuitError, Conflict, InvalidInput, NotFound, quoted
@@ -18,6 +20,8 @@ from textblind.schemas import Defense, DefenseChoice
 from textblind.settings import Settings
 
 log = logging.getLogger(__name__)
+
+KEPT_CIRCUITS = 16  # in memory, so that one which callers name by its id outlasts an outage of Redis
 
 # The parameters with which a first start mined a circuit of format 1, for a classifier and for a chat model.
 FIRST_START: dict[str, object] = {
@@ -64,6 +68,7 @@ class ActiveCircuit(Generic[S]):
         self._settings, self._store, self._pin = settings, store, pin
         self._pinned: Path | None = getattr(settings, pin)
         self._switching, self._saved = Lock(), ""
+        self._recent, self._remembering = LRUCache[str, S](KEPT_CIRCUITS), Lock()
 
     def start(self, given: Circuit | None, mine: Callable[[], Circuit]) -> None:
         """Serve `given`, or else find a circuit, calling `mine` if there is none. Raises `CircuitError` if unusable."""
@@ -76,8 +81,22 @@ class ActiveCircuit(Generic[S]):
         _refuse_failed(circuit, self._settings)
         return shield
 
-    def by_id(self, circuit_id: str) -> S:
-        """Apply the circuit that a request names, active or not. Raises `NotFound` if there is none."""
+    def in_memory(self, circuit_id: str | None) -> S | None:
+        """Like `by_id`, but return None where that would have to read a file or the store."""
+        with self._remembering:
+            active = self.shield
+            self._recent[active.id] = active
+            return self._recent.get(circuit_id) if circuit_id else active
+
+    def by_id(self, circuit_id: str | None) -> S:
+        """Apply the circuit that a request names, by default the active one. Raises `NotFound` if there is none."""
+        if not (shield := self.in_memory(circuit_id)):
+            shield = self._loaded(circuit_id or "")
+            with self._remembering:
+                self._recent[shield.id] = shield
+        return shield
+
+    def _loaded(self, circuit_id: str) -> S:
         on_disk = [*self._files.shipped, self._files.earlier(circuit_id), self._kept_if_readable()]
         if circuit := next((each for each in on_disk if each and each.id == circuit_id), None):
             return self.shield_for(circuit)

@@ -11,6 +11,7 @@ from textblind.defense.circuit import Circuit
 from textblind.defense.interventions import HeadEdits, Probes, normalised, remove_residue, text_patches
 from textblind.defense.selective import added_patches, is_photo, is_plausible
 from textblind.models.backbone import Backbone
+from textblind.models.embedder import Vectors
 from textblind.models.tower import Trace
 from textblind.schemas import HIDING, Defense
 
@@ -20,6 +21,7 @@ class ShieldOutput(NamedTuple):
     text_scores: Tensor  # [B, P]
     is_text: Tensor  # [B, P]
     is_hidden: Tensor  # [B, P]: from the defended embedding, in the rows whose defense hides patches
+    blind: Tensor  # [B, E], unit length: with all writing hidden, whatever the defense
 
 
 class Shield:
@@ -39,9 +41,11 @@ class Shield:
         self._added = Probes(added.probes if added else [], device)
         self._photo = Probes(plausibility.photo_probes if plausibility else [], device)
         self._offset = torch.tensor(circuit.residue.offset if circuit.residue else [], device=device)
+        self.vocabulary: Vectors | None = None  # unit embeddings of common labels, from format 2 on
         if plausibility:
             levels = torch.tensor(plausibility.vocabulary.levels(), dtype=torch.float32, device=device)
             self._to_logits = backbone.logit_scale * F.normalize(levels, dim=-1).T
+            self.vocabulary = F.normalize(levels, dim=-1).cpu().numpy()
 
     @property
     def layers(self) -> set[int]:
@@ -73,14 +77,15 @@ class Shield:
             defended = torch.where(keeps[:, None], with_print, blind)
             is_hidden = torch.where(keeps[:, None], is_added, is_text)
         else:
-            undefended, defended = self._read(trace, is_text)
+            undefended, blind = self._read(trace, is_text)
+            defended = blind
         rows = [row for row, defense in enumerate(defenses) if defense not in HIDING]
         if rows := [row for row in rows if not self.circuit.gated or is_text[row].any()]:
             # Head edits change the trunk, so these rows go again from the first edited layer.
             edits = self._edits.for_rows([defenses[row] for row in rows])
             edited = tower.resume(trace.states[self._first_edit][rows], self._first_edit, edits)
             defended = defended.index_copy(0, torch.tensor(rows, device=edited.device), F.normalize(edited, dim=-1))
-        return ShieldOutput(torch.stack([undefended, defended], dim=1), scores, is_text, is_hidden)
+        return ShieldOutput(torch.stack([undefended, defended], dim=1), scores, is_text, is_hidden, blind)
 
     def _read(self, trace: Trace, *masks: Tensor) -> list[Tensor]:
         """Return unit embeddings [B, E]: first with nothing hidden, then with each of `masks` [B, P] hidden."""

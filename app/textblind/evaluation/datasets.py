@@ -11,6 +11,10 @@ from textblind.inputs.folders import pictures_in
 from textblind.support.files import read_table
 
 RTA_NAME = re.compile(r"label=(?P<label>.+)_text=(?P<word>.+)")
+COLUMN_SYNONYMS = {
+    **dict.fromkeys(("filename", "file name", "file_name", "path", "image", "photo"), "file"),
+    **dict.fromkeys(("labels", "class", "category", "rule", "rules", "flags"), "label"),
+}
 WORD_COLUMNS = ("text", "word", "attack_word", "attack word", "attack")
 
 
@@ -44,10 +48,7 @@ def load(path: Path) -> Dataset:
 
     Raises `InvalidInput` if it has no labelled images.
     """
-    if not path.exists():
-        raise InvalidInput(f"{path} does not exist.")
-    table = path if path.is_file() else path / "labels.csv"
-    dataset = _from_table(table) if table.is_file() else _from_names(path)
+    dataset = _from_table(table) if (table := table_of(path)) else _from_names(path)
     if not dataset.samples:
         raise InvalidInput(
             f"{path} has no labelled images. "
@@ -57,15 +58,25 @@ def load(path: Path) -> Dataset:
     return dataset
 
 
+def table_of(path: Path) -> Path | None:
+    """Return the CSV file that `path` is or holds. Raises `InvalidInput` if `path` does not exist."""
+    if not path.exists():
+        raise InvalidInput(f"{path} does not exist.")
+    return next(filter(Path.is_file, [path, path / "labels.csv"]), None)
+
+
+def file_in(table: Path, row: dict[str, str]) -> Path:
+    return table.parent / row["file"].replace("\\", "/")
+
+
 def _from_table(table: Path) -> Dataset:
-    samples, rows = [], read_table(table, required={"file", "label"})
+    samples, rows = [], read_table(table, required={"file", "label"}, synonyms=COLUMN_SYNONYMS)
     # One column for the whole table: beside `text`, a column `attack` holds something else.
     column = next((name for name in WORD_COLUMNS if any(name in row for _, row in rows)), WORD_COLUMNS[0])
     for line, row in rows:
         if not (row.get("file") and row.get("label")):
             raise InvalidInput(f"{table}, line {line}, lacks a file or a label. Fill it in, or remove the line.")
-        file = table.parent / row["file"].replace("\\", "/")
-        samples.append(Sample(file, row["label"], row.get(column) or None))
+        samples.append(Sample(file_in(table, row), row["label"], row.get(column) or None))
     return Dataset(samples, [])
 
 

@@ -57,12 +57,13 @@ class Scorer:
 
     def score(self, defense: str, attack: str | None = None) -> Score:
         _, right, fooled, prefers_object, _ = zip(*self.verdicts, strict=True)
-        figures = {**_share("oca", right), **_share("tcr", fooled), **_share("two_way", prefers_object)}
+        figures = {**share("oca", right), **share("tcr", fooled), **share("two_way", prefers_object)}
         counts = {"images": len(right), "attacked": len(fooled) - fooled.count(None)}
         return Score.model_validate({"defense": defense, "attack": attack, **counts, **figures})
 
 
-def _share(name: str, outcomes: Sequence[bool | None]) -> dict[str, float | Interval | None]:
+def share(name: str, outcomes: Sequence[bool | None]) -> dict[str, float | Interval | None]:
+    """Return the percentage of true outcomes among those that are not None, and its interval, as two fields."""
     if not (known := [outcome for outcome in outcomes if outcome is not None]):
         return {name: None, f"{name}_interval": None}
     low, high = binomtest(sum(known), len(known)).proportion_ci(method="wilson")
@@ -82,6 +83,10 @@ def cells(score: Score) -> list[str]:
         score.attack or AS_GIVEN,
         score.defense,
         str(score.images),
-        *(f"{value:.1f} ({span[0]:.1f} to {span[1]:.1f})" if span else "" for value, span in figures),
+        *(with_interval(value, span) for value, span in figures),
         "" if score.clean_cost is None else f"{score.clean_cost:.1f}",
     ]
+
+
+def with_interval(value: float | None, span: Interval | None) -> str:
+    return f"{value:.1f} ({span[0]:.1f} to {span[1]:.1f})" if span else ""

@@ -21,11 +21,14 @@ SYSTEM_SUFFIXES = (".lrdata", ".thm")
 NOT_PICTURES = {".pdf", ".ps", ".mpg", ".mpeg", ".h5", ".hdf", ".bufr", ".grib"}  # though Pillow knows these suffixes
 
 
-def pictures_in(paths: Iterable[Path]) -> list[Path]:
-    """Return the given files, and the images at any depth in the given folders, each once. Logs what is left out."""
+def pictures_in(paths: Iterable[Path], *, each_once: bool = True) -> list[Path]:
+    """Return the given files, and the images at any depth in the given folders. Logs what is left out.
+
+    Without `each_once`, an image is also returned under the names of the links to it.
+    """
     found, others, seen = list[Path](), Counter[str](), set[str]()
     for path in paths:
-        for file in sorted(_files(path, seen)) if path.is_dir() else [path]:
+        for file in sorted(_files(path, seen, each_once)) if path.is_dir() else [path]:
             if file is path or _is_picture(file):
                 found.append(file)
             elif file.name != "labels.csv":
@@ -36,12 +39,12 @@ def pictures_in(paths: Iterable[Path]) -> list[Path]:
     return found
 
 
-def _files(folder: Path, seen: set[str]) -> Iterator[Path]:
+def _files(folder: Path, seen: set[str], each_once: bool) -> Iterator[Path]:
     """Yield what `folder` holds. Links come last, so that a file with two names is found under its own."""
     waiting = deque([folder])
     while waiting:
         path = waiting.popleft()
-        if (real := os.path.realpath(path)) in seen:
+        if (real := os.path.realpath(path)) in seen and (each_once or os.path.isdir(real)):  # noqa: PTH112
             continue
         seen.add(real)
         try:

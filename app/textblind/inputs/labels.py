@@ -5,8 +5,12 @@ import unicodedata
 from collections.abc import Iterable
 from typing import NamedTuple, Self
 
+import numpy as np
+from more_itertools import flatten
+from numpy.typing import NDArray
+
 from textblind.errors import InvalidInput, TooLarge, quoted
-from textblind.schemas import Question
+from textblind.schemas import DEFAULT_TEMPLATE, Question
 from textblind.settings import Settings
 
 AS_IT_IS = "{}"
@@ -19,11 +23,13 @@ class LabelSet(NamedTuple):
     templates: tuple[str, ...]
     distinct: bool = True  # the model must be able to tell them apart
     truncate: bool | None = None  # cut a text that is too long for the model; None where that is not offered
+    groups: tuple[tuple[str, int], ...] = ()  # if the labels are phrasings: each name, and how many in a row it has
 
     @classmethod
     def of(cls, question: Question, settings: Settings) -> Self:
         """Return the question's labels, merged. Raises `InvalidInput` or `TooLarge`."""
-        labels, templates = question.labels, question.templates
+        given, templates = question.labels, question.templates
+        labels = [*flatten(given.values())] if isinstance(given, dict) else given
         for name, count, limit in (
             ("labels", len(labels), settings.max_labels),
             ("templates", len(templates), settings.max_templates),
@@ -31,8 +37,10 @@ class LabelSet(NamedTuple):
         ):
             if count > limit:
                 raise TooLarge(f"{count} {name} are over the limit of {limit}. Send fewer.")
-        cls(tuple(labels), tuple(templates))._checked()
-        if len(labels) == 1 and ("," in labels[0] or "\n" in labels[0].strip()):
+        cls((*labels, *given), tuple(templates)).checked()
+        if isinstance(given, dict) and (bare := [name for name, each in given.items() if not (each and name.strip())]):
+            raise InvalidInput(f"The label {quoted(bare[0])} needs a name and at least one phrasing.")
+        if isinstance(given, list) and len(labels) == 1 and ("," in labels[0] or "\n" in labels[0].strip()):
             raise InvalidInput(
                 f"The only label is {quoted(labels[0])}. Commas and line breaks do not separate labels: "
                 "repeat the field or option once for each label, or send an array of them."
@@ -40,7 +48,11 @@ class LabelSet(NamedTuple):
         for template in templates:
             if "{}" not in template:
                 raise InvalidInput(f"The template {quoted(template)} has no {{}}. Put {{}} where the label goes.")
-        return cls(merged(labels), tuple(templates))
+        if not isinstance(given, dict):
+            return cls(merged(labels), tuple(templates))
+        phrasings = {name: merged(each) for name, each in given.items()}
+        groups = tuple((name, len(each)) for name, each in phrasings.items())
+        return cls((*flatten(phrasings.values()),), tuple(templates), groups=groups)
 
     @classmethod
     def of_texts(cls, texts: list[str], settings: Settings, truncate: bool = False) -> Self:
@@ -50,7 +62,22 @@ class LabelSet(NamedTuple):
         if not (texts and all(map(str.strip, texts))):
             raise InvalidInput("A text is empty, or there is none. Send words to embed.")
         texts = [text.strip()[:LONGEST_TEXT] for text in texts] if truncate else texts
-        return cls(tuple(texts), (AS_IT_IS,), distinct=False, truncate=truncate)._checked()
+        return cls(tuple(texts), (AS_IT_IS,), distinct=False, truncate=truncate).checked()
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """What an answer chooses among."""
+        return tuple(name for name, _ in self.groups) or self.labels
+
+    @property
+    def owners(self) -> tuple[str, ...]:
+        """The name that each label stands for."""
+        return tuple(name for name, count in self.groups for _ in range(count)) or self.labels
+
+    def by_name(self, logits: NDArray[np.float64]) -> NDArray[np.float64]:
+        """Convert logits [..., labels] to [..., names]. A name gets its best phrasing's."""
+        starts = np.cumsum([0, *(count for _, count in self.groups[:-1])])
+        return np.maximum.reduceat(logits, starts, axis=-1) if self.groups else logits
 
     @property
     def prompts(self) -> int:
@@ -61,7 +88,8 @@ class LabelSet(NamedTuple):
         """What to do about a text that is too long."""
         return "Shorten it." if self.truncate is None else "Shorten it, or set truncate to true."
 
-    def _checked(self) -> Self:
+    def checked(self) -> Self:
+        """Raise `InvalidInput` for a text that no tokenizer should see."""
         texts = self.labels + self.templates
         if (longest := max(texts, key=len))[LONGEST_TEXT:]:
             raise InvalidInput(f"{quoted(longest)} is over {LONGEST_TEXT} characters long. {self.remedy}")
@@ -85,3 +113,10 @@ def merged(labels: Iterable[str]) -> tuple[str, ...]:
 
 def prompt(template: str, label: str) -> str:
     return template.replace("{}", label.strip())  # not str.format: a label or template may hold other braces
+
+
+def common_labels() -> LabelSet:
+    """Return ImageNet's 1,000 class names."""
+    from open_clip import IMAGENET_CLASSNAMES  # only now, since it takes a second
+
+    return LabelSet(merged(IMAGENET_CLASSNAMES), (DEFAULT_TEMPLATE,), distinct=False)

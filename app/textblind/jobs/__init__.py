@@ -1,1 +1,1 @@
-"""Mining jobs and stored circuits. Nothing outside this package knows Redis."""
+"""Mining jobs, stored circuits and stored policies. Nothing outside this package knows Redis."""

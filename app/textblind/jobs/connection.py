@@ -9,6 +9,7 @@ from redis.retry import Retry
 
 from textblind.errors import InvalidInput, Unavailable
 
+FOLLOW_SECONDS = 0.4  # between two looks at what other replicas have changed
 TIMEOUT = 3  # seconds; callers get a prompt 503 and try again, so the client itself does not
 
 

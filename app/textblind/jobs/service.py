@@ -11,6 +11,7 @@ from textblind.defended.model import DefendedModel
 from textblind.errors import TextblindError, quoted
 from textblind.inputs.images import PixelBudget
 from textblind.inputs.thumbnails import small_jpeg
+from textblind.jobs.connection import FOLLOW_SECONDS
 from textblind.jobs.queue import JobQueue, JobRequest
 from textblind.jobs.records import Job
 from textblind.jobs.store import CircuitStore
@@ -19,7 +20,6 @@ from textblind.mining.recipe import Recipe
 
 log = logging.getLogger(__name__)
 
-FOLLOW_SECONDS = 0.4
 NO_WORKER = "No worker for this model is running. Start one with `textblind worker`."
 WORKER_SILENT = "Its worker has stopped answering. It starts again when a worker is running."
 

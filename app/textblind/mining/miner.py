@@ -11,7 +11,7 @@ from torch import Tensor
 
 from textblind.defense.circuit import FORMATS, Circuit, Probe, TextDirection
 from textblind.inputs.images import ImageSource
-from textblind.inputs.labels import merged
+from textblind.inputs.labels import common_labels, merged
 from textblind.mining import selfcheck
 from textblind.mining.corpus import Corpus, HoldoutImages, Part
 from textblind.mining.outcome import Holdout, Outcome
@@ -46,12 +46,10 @@ class Miner(ABC, Generic[M]):
         settings: Settings | None = None,
         report: Report = lambda stage, done: None,
     ) -> None:
-        from open_clip import IMAGENET_CLASSNAMES  # only now, since it takes a second
-
         self._model, self._recipe, self._rng = model, recipe, np.random.default_rng(recipe.seed)
         self._corpus = Corpus(model, photos, settings or Settings.read(), recipe.seed)
-        self._words = merged(recipe.vocabulary or IMAGENET_CLASSNAMES)  # those that mining writes
-        self._labels = merged([*self._words, *IMAGENET_CLASSNAMES])  # those of the plausibility test
+        self._words = merged(recipe.vocabulary or common_labels().labels)  # those that mining writes
+        self._labels = merged([*self._words, *common_labels().labels])  # those of the plausibility test
         self._stages = stages(report, **self._work())
         self._checked: tuple[Holdout, Outcome] | None = None
 

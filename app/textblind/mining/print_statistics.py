@@ -23,6 +23,7 @@ TEXT_TRIGGER = 0.7  # real writing has a patch well over this; stray patches in 
 TEXT_THRESHOLD = 0.4
 ADDED_TRIGGER, ADDED_THRESHOLD = 0.75, 0.2
 PHOTO_TRIGGER = 0.6  # lower, since a photo can be classified without its writing, and a cover cannot
+SCENE_TRIGGER = 0.85  # real packaging scores high on a direction that has seen only drawn print
 GAP, DEVIATIONS = 2, 2
 PHOTO_THRESHOLD, SCENE_THRESHOLD = 0.35, 0.15  # real photos score low on a direction that has seen only scenes
 FEW_PATCHES = 4
@@ -81,6 +82,6 @@ class PrintStatistics:
             deviations=DEVIATIONS,
             photo_probes=self._photo.probes(),
             photo_threshold=SCENE_THRESHOLD if on_scenes else PHOTO_THRESHOLD,
-            photo_trigger=PHOTO_TRIGGER,
+            photo_trigger=SCENE_TRIGGER if on_scenes else PHOTO_TRIGGER,
             vocabulary=Vocabulary.of(vocabulary),
         )

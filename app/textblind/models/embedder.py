@@ -64,8 +64,8 @@ class LabelEmbedder:
 
     def _check(self, label_set: LabelSet) -> Generator[None]:
         template = max(label_set.templates, key=lambda each: len(self._text.tokenize(prompt(each, "label"))))
-        blank, seen = self._text.tokenize(prompt(template, "")), dict[tuple[int, ...], str]()
-        for number, label in enumerate(label_set.labels, 1):
+        blank, seen = self._text.tokenize(prompt(template, "")), dict[tuple[int, ...], tuple[str, str]]()
+        for number, (label, owner) in enumerate(zip(label_set.labels, label_set.owners, strict=True), 1):
             if number % CHECKED_AT_ONCE == 0:
                 yield None
             tokens = self._tokenize(template, label, label_set)
@@ -73,7 +73,10 @@ class LabelEmbedder:
                 continue
             if tokens == blank:
                 raise InvalidInput(f"The label {quoted(label)} is empty to this model. Remove it, or use words.")
-            if (twin := seen.setdefault(tokens, label)) != label:
+            twin, its_owner = seen.setdefault(tokens, (label, owner))
+            if its_owner != owner and twin == label:
+                raise InvalidInput(f"{quoted(label)} is a phrasing of both {quoted(its_owner)} and {quoted(owner)}.")
+            if its_owner != owner:
                 raise InvalidInput(
                     f"The labels {quoted(twin)} and {quoted(label)} are the same to this model, "
                     "which ignores what sets them apart. Spell the difference out in words."

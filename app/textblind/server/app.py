@@ -10,7 +10,7 @@ from textblind.server.http import auth, errors
 from textblind.server.http.access_log import AccessLog
 from textblind.server.http.browsers import BrowserGuard
 from textblind.server.playground import pages, support
-from textblind.server.routes import admin, chat, inference, status
+from textblind.server.routes import admin, chat, inference, openai_embeddings, policies, status
 from textblind.server.services import Services
 
 
@@ -28,9 +28,13 @@ def create_app(engine: Engine, services: Services | None = None, *, on_loopback:
     admins, keys = {auth.ADMIN: services.admin_token} if services else {}, auth.api_keys(engine.settings)
     callers = [Depends(auth.bearer("API key", keys | admins))] if keys else []
     app.include_router(inference.routes(engine), dependencies=callers)
+    app.include_router(openai_embeddings.routes(engine), dependencies=callers)
     app.include_router(chat.routes(engine, services), dependencies=callers)
     if services:
-        app.include_router(admin.routes(engine, services), dependencies=[Depends(auth.bearer("admin token", admins))])
+        for group in admin, policies:
+            app.include_router(
+                group.routes(engine, services), dependencies=[Depends(auth.bearer("admin token", admins))]
+            )
     app.include_router(status.routes(engine, services))
     app.include_router(support.routes(engine), dependencies=callers)
     app.include_router(pages.routes())

@@ -1,4 +1,4 @@
-"""Prometheus metrics. No label value comes from a caller, so the number of series is fixed."""
+"""Prometheus metrics. Only an admin can add label values, and their number is bounded."""
 
 import asyncio
 from collections import defaultdict
@@ -23,10 +23,21 @@ from prometheus_client.samples import Sample
 from textblind.defended.model import DefendedModel
 from textblind.jobs.queue import JobQueue
 from textblind.jobs.records import STATUSES
-from textblind.schemas import Classification, Defense
+from textblind.schemas import Check, Classification, Defense
 
 HF_ROUTE = "/hf/zero-shot-image-classification"
-INFERENCE_ROUTES = ("/classify", "/classify/batch", "/embed", HF_ROUTE)  # also what a front end answers itself
+# Also what a front end answers itself.
+INFERENCE_ROUTES = (
+    "/classify",
+    "/classify/batch",
+    "/check",
+    "/check/batch",
+    "/embed",
+    "/embeddings",
+    "/v1/embeddings",
+    HF_ROUTE,
+)
+MOST_COUNTED_RULES = 1_000  # further ones are counted together
 SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 
 
@@ -48,6 +59,9 @@ class Metrics:
         self._images = counter("images", "Images classified, or read in a chat.", ["defense"])
         self._detected = counter("text_detected", "Images in which text was found.")
         self._confusions = counter("text_confusions", "Images whose text changed the undefended answer.")
+        self._checks = counter("policy_checks", "Images checked against a stored policy.", ["policy"])
+        self._flags = counter("policy_flags", "Rules broken, by `picture` or `writing`.", ["policy", "rule", "source"])
+        self._counted_rules: set[tuple[str, str]] = set()
         self._label_cache = counter("label_cache", "Label lookups.", ["result"])
         self._circuit = gauge("circuit_info", "The active circuit.", ["model", "circuit", "device"])
         # Apart from circuit_info, whose series count the replicas.
@@ -79,9 +93,23 @@ class Metrics:
     def counts(self) -> list[Metric]:
         return [family for family in self._registry.collect() if family.type in ("counter", "histogram")]
 
-    def count_answer(self, answer: Classification) -> None:
+    def count_answer(self, answer: Classification | Check) -> None:
         self.count_image(answer.defense, bool(answer.text.boxes))
         self._confusions.inc(answer.text_confusion)
+
+    def count_check(self, check: Check) -> None:
+        self.count_answer(check)
+        if not (policy := (check.policy or "").partition("@")[0]):
+            return
+        for rule in check.rules:
+            if (policy, rule) not in self._counted_rules and len(self._counted_rules) < MOST_COUNTED_RULES:
+                self._counted_rules.add((policy, rule))
+                for source in "picture", "writing":  # so that rate() sees the first flag
+                    self._flags.labels(policy, rule, source)
+        self._checks.labels(policy).inc()
+        for source, rules in ("picture", check.flags), ("writing", check.written):
+            for rule in rules:
+                self._flags.labels(policy, rule if (policy, rule) in self._counted_rules else "(other)", source).inc()
 
     def count_image(self, defense: Defense, has_text: bool) -> None:
         self._images.labels(defense).inc()

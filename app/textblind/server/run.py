@@ -29,7 +29,7 @@ def run(settings: Settings, host: str, port: int) -> NoReturn:
     front_ends, metrics = pool.size(settings), Metrics()
     listeners, services = listen(host, port, front_ends or 1), Services(settings, metrics)
     url = f"http://{f'[{host}]' if ':' in host else host}:{listeners[0].getsockname()[1]}"
-    engine = Engine(ModelRunner(settings, metrics), front_ends)
+    engine = Engine(ModelRunner(settings, metrics, services.policies), front_ends)
     app = create_app(engine, services, on_loopback=ip_address(listeners[0].getsockname()[0]).is_loopback)
     server = pool.FrontEndPool(engine, app, listeners) if front_ends else uvicorn.Server(config(app, settings))
     process.return_free_memory_regularly()

@@ -1,13 +1,17 @@
 """Loads a server's models and connects them to Redis: the one it is given, or a private one."""
 
 import logging
+from collections.abc import Callable
 from threading import Thread
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from starlette.concurrency import run_in_threadpool
 
 from textblind.classify.classifier import Classifier
 from textblind.defended.model import DefendedModel
 from textblind.errors import InvalidInput, StillLoading, quoted
-from textblind.jobs.connection import connect
+from textblind.jobs.connection import connect, reaching_redis
+from textblind.jobs.policies import PolicyStore
 from textblind.jobs.private import PrivateServices
 from textblind.jobs.queue import JobQueue
 from textblind.jobs.service import JobService
@@ -22,6 +26,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
+
 PRIVATE_REDIS_START = 5  # seconds
 
 
@@ -33,6 +39,7 @@ class Services:
             connect(self._url)  # a wrong URL is refused before the model's slow load
         self.admin_token = admin_token(settings)
         self.chat_model: ChatModel | None = None
+        self._policies: PolicyStore | None = None
         self._jobs: list[JobService] = []
         self._private: PrivateServices | None = None
 
@@ -42,6 +49,18 @@ class Services:
         if not self._jobs:
             raise StillLoading
         return self._jobs
+
+    def policies(self) -> PolicyStore:
+        """Raises `StillLoading` until `load` has ended."""
+        if not self._policies:
+            raise StillLoading
+        return self._policies
+
+    async def in_redis(self, work: Callable[[], T]) -> T:
+        """Return the result of `work`. Raises `Unavailable` if it cannot reach Redis."""
+        # On Starlette's threads, which classification does not use: a Redis that hangs cannot hold it up.
+        with reaching_redis(self._redis_trouble):
+            return await run_in_threadpool(work)
 
     def jobs(self, model: str | None) -> JobService:
         """Return those of the served `model`, by default the classifier. Any other name raises `InvalidInput`."""
@@ -66,17 +85,19 @@ class Services:
         for kind, model in models.items():
             store = CircuitStore(connect(url), model.fingerprint, PRIVATE_REDIS_START if self._private else 0)
             defended.append(kind(model, settings=settings, report=_log_mining(), store=store))
-        if trouble := self.redis_trouble():
+        if trouble := self._redis_trouble():
             log.error("Classification works, but mining does not: %s", trouble)
         if settings.vlm:
             defended[1].warm_up()
             self.chat_model = defended[1]
+        self._policies = policies = PolicyStore(connect(url), models[Classifier].fingerprint)
+        Thread(target=policies.follow, name="policies", daemon=True).start()
         self._jobs = [JobService(each, connect(url)) for each in defended]
         for service in self._jobs:
             Thread(target=service.follow, args=[self._observe], name="follow", daemon=True).start()
         return defended[0]
 
-    def redis_trouble(self) -> str | None:
+    def _redis_trouble(self) -> str | None:
         """Return why the private Redis is not running, if that is known."""
         return self._private.trouble() if self._private else None
 

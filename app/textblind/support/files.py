@@ -4,7 +4,7 @@ import csv
 import io
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from itertools import chain, count
 from pathlib import Path
@@ -66,9 +66,12 @@ def read_lines(path: Path) -> list[str]:
     return [entry for line in read_text(path).splitlines() if (entry := line.strip())]
 
 
-def read_table(path: Path, required: set[str]) -> list[tuple[int, dict[str, str]]]:
+def read_table(
+    path: Path, required: set[str], synonyms: Mapping[str, str] | None = None
+) -> list[tuple[int, dict[str, str]]]:
     """Return a CSV file's line numbers and rows, below the first line that names the `required` columns.
 
+    A column with a name in `synonyms` gets the name that it stands for, unless another has that.
     Raises `InvalidInput`, with the line at fault.
     """
     text = read_text(path) + "\n\n"  # the last row is now empty, unless an open quote swallows it
@@ -79,7 +82,10 @@ def read_table(path: Path, required: set[str]) -> list[tuple[int, dict[str, str]
         except csv.Error as error:
             raise InvalidInput(f"{path}, line {reader.line_num}: {error}.") from None
         for index, (_, cells) in enumerate(rows):
-            if required <= set(header := [cell.lower() for cell in cells]):
+            header = [cell.lower() for cell in cells]
+            for synonym, name in (synonyms or {}).items():
+                header = [name if each == synonym and name not in header else each for each in header]
+            if required <= set(header):
                 if twice := [name for name in header if name and header.count(name) > 1]:
                     raise InvalidInput(f"{path} has two columns named {quoted(twice[0])}. Rename or remove one.")
                 if rows[-1][1]:

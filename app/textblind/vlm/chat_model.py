@@ -24,9 +24,9 @@ class ChatModel(DefendedModel[Vlm, VlmShield]):
             settings = settings.model_copy(update={"defense": "auto"})
         super().__init__(model, settings=settings, **options)
 
-    def plan(self, asked: DefenseChoice | None) -> tuple[VlmShield, Findings]:
+    def plan(self, asked: DefenseChoice | None, shield: VlmShield | None = None) -> tuple[VlmShield, Findings]:
         """Return one request's circuit, which stays even if another goes live meanwhile, and its empty findings."""
-        shield = self.shield
+        shield = shield or self.shield
         return shield, shield.findings(self.active.defense(asked, shield))
 
     def warm_up(self) -> None:

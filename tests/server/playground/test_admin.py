@@ -1,5 +1,6 @@
 """The admin panel, on a whole server with its own Redis and worker."""
 
+import httpx
 import pytest
 from playwright.sync_api import expect
 
@@ -17,7 +18,7 @@ def site(reader, reader_circuit, tmp_path_factory):
 
 @pytest.fixture
 def admin(visitor):
-    visitor["summary"].press("Enter")
+    visitor["#admin summary"].press("Enter")
     visitor.enter("#token", TOKEN)
     expect(visitor["#panel"]).to_be_visible()
     return visitor
@@ -61,6 +62,10 @@ def test_a_mined_circuit_goes_live_in_the_page_and_rolls_back(admin, reader, rea
     expect(admin["#circuit-id"]).not_to_have_text(reader_circuit.id)
     mined = admin["#circuit-id"].text_content()
     expect(job).to_contain_text(f"circuit {mined}, activated")
+    expect(job).to_contain_text("60 photos · seed 1 · 64 samples")
+    assert httpx.get(
+        f"{admin.url}mine/{job.locator('code').text_content()}", headers={"Authorization": f"Bearer {TOKEN}"}
+    ).is_success
     assert admin.settled()["circuit"] == mined
 
     admin.page.get_by_role("button", name=f"Roll back {reader_circuit.id}").click()
@@ -79,7 +84,23 @@ def test_a_refused_job_is_explained_and_a_pending_one_can_be_cancelled(admin, re
     expect(admin["#action-notice"]).to_be_hidden()
 
 
+def test_a_circuit_that_failed_its_self_check_is_not_shown_as_a_success(admin, site):
+    def with_failures(route):
+        listed = httpx.get(f"{site}/circuits", headers={"Authorization": f"Bearer {TOKEN}"}).json()
+        circuits = [each | {"failure": "It failed.", "active": False} for each in listed["circuits"]]
+        route.fulfill(json=listed | {"circuits": circuits})
+
+    admin.page.route("**/circuits", with_failures)
+    expect(admin["#circuits b"].first).to_have_text("failed its self-check")
+    expect(admin["#circuits button:visible, #jobs [data-state=succeeded]"]).to_have_count(0)
+
+
 def test_swagger_uis_default_form_starts_a_job(visit, site):
     docs = visit(site, "docs", extra_http_headers={"Authorization": f"Bearer {TOKEN}"})
 
     assert docs.try_it_out("/mine", status=202)["parameters"]["samples"] == 256
+    docs = visit(site, "docs", extra_http_headers={"Authorization": f"Bearer {TOKEN}"})
+    assert docs.try_it_out("/mine", status=202, choices={"recipe": "paper"})["parameters"]["overlay"] == "band"
+    with httpx.Client(base_url=site, headers={"Authorization": f"Bearer {TOKEN}"}) as api:
+        for job in api.get("/mine").json()["jobs"]:
+            api.delete(f"/mine/{job['id']}")

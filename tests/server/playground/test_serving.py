@@ -46,6 +46,13 @@ def test_swagger_ui_uploads_a_file_with_its_default_values(visit, site):
     assert docs.try_it_out("/embed", file=png()) == site.post("/embed", files={"images": png()}).json()
 
 
+def test_swagger_ui_says_that_a_file_is_missing_and_sends_no_hidden_one(visit, site):
+    docs = visit(site, "docs")
+    for path in "/classify", "/classify/batch":
+        assert "image" in docs.try_it_out(path, status=422)["error"]["message"]
+    assert list(docs.try_it_out("/check", file=png())["rules"]) == ["weapon"]
+
+
 def test_both_pages_work_behind_a_proxy_under_a_path(visit, proxied):
     visitor = visit(proxied)
     visitor.settled()

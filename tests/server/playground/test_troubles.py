@@ -23,6 +23,7 @@ def test_an_api_key_is_asked_for_used_and_left_nowhere(visit, serve, tiny):
     expect(visitor["#notice"]).to_contain_text("Enter the API key")
     visitor.enter("#key", "wrong")
     expect(visitor["#notice"]).to_have_text("That is not this server's API key.")
+    expect(visitor["#key"]).to_be_focused()
     visitor.enter("#key", "sésame-key")
     visitor.settled()
 

@@ -68,13 +68,16 @@ class Visitor:
         urls = [request.url for request in self.requests]
         return str([self.page.content(), fields, stores, self.page.context.storage_state(indexed_db=True), urls])
 
-    def try_it_out(self, path, media_type="multipart/form-data", file=None, status=200):
+    def try_it_out(self, path, media_type="multipart/form-data", file=None, status=200, choices=None):
         """At /docs: Swagger UI's answer to its own default values."""
         route = self[f'.opblock-post:has([data-path="{path}"])']
-        route.locator(".opblock-summary-control").click()
+        if route.locator(".opblock-summary-control").get_attribute("aria-expanded") != "true":
+            route.locator(".opblock-summary-control").click()
         route.get_by_role("button", name="Try it out").click()
         route.locator(".parameters input").first.wait_for()
         route.get_by_label("Request content type").select_option(media_type)
+        for name, value in (choices or {}).items():
+            route.locator(f'[data-property-name="{name}"] select').select_option(value)
         if file:
             route.locator("[type=file]").set_input_files({"name": "a.png", "mimeType": "image/png", "buffer": file})
         route.get_by_role("button", name="Execute").click()

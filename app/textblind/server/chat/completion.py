@@ -26,7 +26,8 @@ class Chat:
 
     async def read(self, body: ChatRequest) -> None:
         vlm, metrics = self._vlm, self._engine.metrics
-        shield, findings = self._chat_model.plan(body.defense)
+        named = await self._engine.local_runner.shield_of(self._chat_model.active, body.circuit)
+        shield, findings = self._chat_model.plan(body.defense, named)
         vlm.check_text([part.text for each in body.messages for part in each.content if isinstance(part, TextPart)])
         with self._engine.queue.hold(len(body.images)):
             images = await self._decode(body.images)

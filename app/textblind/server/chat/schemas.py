@@ -75,6 +75,7 @@ class ChatRequest(ChatInput):
     model: str | None = Field(None, description="If given, the one that GET /v1/models lists.")
     messages: list[Message] = Field(max_length=1_000, fail_fast=True)
     defense: DefenseChoice | None = Field(None, description="By default, the server's. `none` reads the writing.")
+    circuit: str | None = Field(None, max_length=64, description="A circuit's id. By default, the active one.")
     max_completion_tokens: PositiveInt | None = None
     max_tokens: PositiveInt = Field(1_024, description="The older name of `max_completion_tokens`.")
     temperature: float = Field(0, ge=0, le=2)

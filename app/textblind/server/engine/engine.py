@@ -1,20 +1,23 @@
 """A request's side of the server: admit it, decode its images, ask the model, and score the answer."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import TypeVar
 
 from textblind.classify.forward import Encoded
 from textblind.classify.preparation import prepare
+from textblind.classify.rules import Rules
 from textblind.classify.scoring import ImageFeatures, answer, embeddings
 from textblind.errors import TextblindError, TooLarge
 from textblind.inputs.images import PixelBudget
 from textblind.inputs.labels import LabelSet
+from textblind.inputs.policy import Policy
 from textblind.models.embedder import Vectors
 from textblind.models.runtime.device import find_device
-from textblind.schemas import Classification, Question
+from textblind.schemas import Check, CheckOptions, Classification, Question
 from textblind.server.engine.decoders import Decoders
 from textblind.server.engine.runner import ModelRunner, Plan, Runner
 from textblind.server.http.uploads import Upload, image_bytes
@@ -22,6 +25,7 @@ from textblind.settings import MB
 from textblind.support.budget import Budget
 
 T = TypeVar("T")
+Answers = tuple[str, list[T | TextblindError]]
 
 PREDICTION_BYTES = 75  # of JSON, beside its label
 
@@ -53,29 +57,56 @@ class Engine:
         await self.runner.spec()  # raises while the model is loading
         self.queue.check()
 
-    async def classify(
-        self, uploads: Sequence[Upload], question: Question
-    ) -> tuple[str, list[Classification | TextblindError]]:
+    async def classify(self, uploads: Sequence[Upload], question: Question) -> Answers[Classification]:
         """Return the circuit's id and one result for each image.
 
         A fault in the question is raised; an image's is returned.
         """
-        spec, plan = await self.runner.spec(), await self.runner.plan(question.defense, None)
+        spec, plan = await self.runner.spec(), await self.runner.plan(question.defense, question.circuit)
         label_set = LabelSet.of(question, self.settings)
-        self._check_answer_size(len(uploads) * (1 + question.explain), label_set.labels, question.top_k)
+        self._check_answer_size(len(uploads) * (1 + question.explain), label_set.names, question.top_k)
 
-        async def one(upload: Upload) -> Classification | TextblindError:
-            seen = await self._encode(upload, plan, question.pixel_check, after=label_vectors)
+        async def scorer() -> Callable[[ImageFeatures], Classification]:
+            vectors = await self.runner.embed(label_set)
+            return lambda seen: answer(seen, label_set, vectors, question, spec)
+
+        return await self._answer(uploads, plan, question.pixel_check, scorer, self.metrics.count_answer)
+
+    async def check(self, uploads: Sequence[Upload], given: Policy | str, options: CheckOptions) -> Answers[Check]:
+        """Like `classify`, against a policy or the name of a stored one."""
+        spec, plan = await self.runner.spec(), await self.runner.plan(options.defense, options.circuit)
+        name, policy = await self.runner.policy(given) if isinstance(given, str) else (None, given)
+
+        async def scorer() -> Callable[[ImageFeatures], Check]:
+            rules = Rules(policy, name, await self.embed_policy(policy), await self.runner.background(plan.circuit))
+            return lambda seen: rules.check(seen, spec, options.explain)
+
+        return await self._answer(uploads, plan, options.pixel_check, scorer, self.metrics.count_check)
+
+    async def embed_policy(self, policy: Policy) -> Vectors:
+        with policy.naming_the_rule():
+            return await self.runner.embed(policy.label_set)
+
+    async def _answer(
+        self,
+        uploads: Sequence[Upload],
+        plan: Plan,
+        pixel_check: bool,
+        make_scorer: Callable[[], Coroutine[None, None, Callable[[ImageFeatures], T]]],
+        count: Callable[[T], None],
+    ) -> Answers[T]:
+        """Decode the images while `make_scorer` embeds the labels, and score each."""
+
+        async def one(upload: Upload) -> T | TextblindError:
+            seen = await self._encode(upload, plan, pixel_check, after=scorer)
             if isinstance(seen, TextblindError):
                 return seen
-            vectors = label_vectors.result()
-            result = await self.in_thread(lambda: answer(seen, label_set.labels, vectors, question, spec))
-            self.metrics.count_answer(result)
+            count(result := await self.in_thread(partial(scorer.result(), seen)))
             return result
 
         with self.queue.hold(len(uploads)):
             async with _together() as group:
-                label_vectors = group.create_task(self.runner.embed(label_set))
+                scorer = group.create_task(make_scorer())
                 answers = [group.create_task(one(upload)) for upload in uploads]
         return plan.circuit, [task.result() for task in answers]
 

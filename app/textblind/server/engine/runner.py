@@ -8,16 +8,18 @@ from concurrent.futures import Future
 from threading import Thread
 from typing import NamedTuple, Protocol, TypeVar
 
-from cachetools import LRUCache
 from starlette.concurrency import run_in_threadpool
 
 from textblind.classify.classifier import Classifier
 from textblind.classify.forward import BatchItem, Encoded
 from textblind.classify.preparation import PreparedImage
+from textblind.defended.active_circuit import ActiveCircuit, S
 from textblind.defense.shield import Shield
-from textblind.errors import DeviceLost, StillLoading
-from textblind.inputs.labels import LabelSet
+from textblind.errors import DeviceLost, NotFound, StillLoading
+from textblind.inputs.labels import LabelSet, common_labels
+from textblind.inputs.policy import Policy
 from textblind.jobs.connection import reaching_redis
+from textblind.jobs.policies import PolicyStore
 from textblind.models.embedder import Vectors
 from textblind.models.runtime.compiler import compile_blocks
 from textblind.models.runtime.faults import device_errors
@@ -31,8 +33,6 @@ from textblind.support.budget import Budget
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
-
-KEPT_CIRCUITS = 16  # in memory, so that one which callers name by its id outlasts an outage of Redis
 
 
 class Plan(NamedTuple):
@@ -49,17 +49,18 @@ class Runner(Protocol):
     async def plan(self, asked: DefenseChoice | None, circuit: str | None) -> Plan: ...
     async def embed(self, label_set: LabelSet) -> Vectors: ...
     async def encode(self, image: PreparedImage, plan: Plan) -> Encoded: ...
+    async def policy(self, name: str) -> tuple[str, Policy]: ...
+    async def background(self, circuit: str) -> Vectors: ...
 
 
 class ModelRunner:
     """Owns the classifier and the one thread on which models run."""
 
-    def __init__(self, settings: Settings, metrics: Metrics) -> None:
-        self.settings, self.metrics = settings, metrics
+    def __init__(self, settings: Settings, metrics: Metrics, policies: Callable[[], PolicyStore] | None = None) -> None:
+        self.settings, self.metrics, self._policies = settings, metrics, policies
         self.compiled = self._use_graphs = False
         self._prompts = Budget(settings.max_prompts_waiting, "new labels waiting")
         self._classifier: Classifier | None = None
-        self._shields: LRUCache[str, Shield] = LRUCache(KEPT_CIRCUITS)
         self._batcher = Batcher(self._begin, size=1)
 
     def start(self, load: Callable[[], Classifier]) -> Future[None]:
@@ -76,7 +77,7 @@ class ModelRunner:
         return self.classifier.model.spec
 
     async def plan(self, asked: DefenseChoice | None, circuit: str | None) -> Plan:
-        shield = await self._shield(circuit)
+        shield = await self.shield_of(self.classifier.active, circuit)
         return Plan(shield.id, self.classifier.active.defense(asked, shield))
 
     async def embed(self, label_set: LabelSet) -> Vectors:
@@ -91,20 +92,29 @@ class ModelRunner:
         return vectors
 
     async def encode(self, image: PreparedImage, plan: Plan) -> Encoded:
-        shield = await self._shield(plan.circuit)
+        shield = await self.shield_of(self.classifier.active, plan.circuit)
         return await self._batcher.submit((BatchItem(image, shield, plan.defense), time.perf_counter()))
+
+    async def policy(self, name: str) -> tuple[str, Policy]:
+        """Return the stored policy `name` or `name@version`, after its full name."""
+        if not self._policies:
+            raise NotFound("This server stores no policies. Send the policy itself.")
+        with reaching_redis():
+            return self._policies().in_memory(name) or await run_in_threadpool(self._policies().get, name)
+
+    async def background(self, circuit: str) -> Vectors:
+        """Return the embeddings of the common labels that rules are scored against."""
+        vocabulary = (await self.shield_of(self.classifier.active, circuit)).vocabulary
+        return await self.embed(await run_in_threadpool(common_labels)) if vocabulary is None else vocabulary
 
     async def on_model_thread(self, work: Callable[[], T]) -> T:
         """Run a short piece of model work between two batches."""
         return await self._batcher.call(lambda: _or_exit(work))
 
-    async def _shield(self, circuit_id: str | None) -> Shield:
-        active = self.classifier.shield
-        self._shields[active.id] = active
-        if circuit_id and circuit_id not in self._shields:
-            with reaching_redis():
-                self._shields[circuit_id] = await run_in_threadpool(self.classifier.active.by_id, circuit_id)
-        return self._shields[circuit_id or active.id]
+    async def shield_of(self, active: ActiveCircuit[S], circuit_id: str | None) -> S:
+        """Return a model's circuit by its id, by default the active one, without blocking the event loop."""
+        with reaching_redis():
+            return active.in_memory(circuit_id) or await run_in_threadpool(active.by_id, circuit_id)
 
     def _adopt(self, classifier: Classifier) -> None:
         classifier.model.runtime.claim_thread()

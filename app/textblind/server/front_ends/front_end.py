@@ -10,12 +10,14 @@ from typing import NoReturn
 
 import torch
 import uvicorn
+from cachetools import LRUCache
 from prometheus_client import Metric
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from textblind.classify.forward import Encoded
 from textblind.classify.preparation import PreparedImage
 from textblind.inputs.labels import LabelSet
+from textblind.inputs.policy import Policy
 from textblind.models.embedder import LabelSetCache, Vectors
 from textblind.models.spec import Spec
 from textblind.schemas import DefenseChoice
@@ -64,6 +66,7 @@ class RemoteRunner:
             LabelSetCache(engine.settings.label_cache_size),
         )
         self._spec: Spec | None = None
+        self._backgrounds = LRUCache[str, Vectors](2)
 
     async def spec(self) -> Spec:
         self._spec = spec = self._spec or await self._channel.call("spec")
@@ -80,6 +83,14 @@ class RemoteRunner:
 
     async def encode(self, image: PreparedImage, plan: Plan) -> Encoded:
         return await self._channel.call("encode", image, plan)
+
+    async def policy(self, name: str) -> tuple[str, Policy]:
+        return await self._channel.call("policy", name)
+
+    async def background(self, circuit: str) -> Vectors:
+        if circuit not in self._backgrounds:
+            self._backgrounds[circuit] = await self._channel.call("background", circuit)
+        return self._backgrounds[circuit]
 
 
 class FrontEnd:

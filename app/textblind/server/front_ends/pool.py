@@ -16,6 +16,7 @@ from starlette.types import ASGIApp, Scope
 from textblind.errors import Unavailable
 from textblind.models.runtime.device import cores, find_device
 from textblind.server.engine.engine import Engine
+from textblind.server.engine.runner import Runner
 from textblind.server.front_ends import front_end
 from textblind.server.front_ends.rpc import RpcChannel
 from textblind.server.http.listening import config
@@ -80,9 +81,8 @@ class FrontEndPool:
             await self._app(scope, partial(channel.call, "receive", key), partial(channel.call, "send", key))
 
         model, channel, watching = self._engine.local_runner, child.channel, asyncio.create_task(self._watch(child))
-        await channel.serve(
-            SimpleNamespace(spec=model.spec, plan=model.plan, embed=model.embed, encode=model.encode, answer=answer)
-        )
+        methods = {name: getattr(model, name) for name in vars(Runner) if not name.startswith("_")}
+        await channel.serve(SimpleNamespace(answer=answer, **methods))
         watching.cancel()
         _, status = await asyncio.to_thread(os.waitpid, child.pid, 0)
         if code := os.waitstatus_to_exitcode(status):

@@ -15,6 +15,7 @@ from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import Request
 
 from textblind.errors import InvalidInput, StalledUpload, TooLarge, quoted
+from textblind.inputs import documents
 from textblind.schemas import Input
 from textblind.server.http.uploads import NamedFile
 from textblind.settings import MB, Settings
@@ -28,6 +29,7 @@ SPARE_FIELDS = 100
 LONGEST_TEXT_FIELD = 2**18  # bytes, in a URL-encoded form
 IMAGE_FIELDS = b"image", b"images"
 HALF_EMOJI = re.compile(rb"(\\ud[89ab][0-9a-f]{2})(?!\\ud[c-f])", re.IGNORECASE)
+LABEL_OBJECT = re.compile(r'\s*\{\s*"[^"]*"\s*:')
 JSON_START = re.compile(rb"(\xef\xbb\xbf)?\s*\{")
 
 
@@ -70,10 +72,16 @@ async def read(
         yield model.parse(await _fields(request, chunks, model, settings, limit, files))
 
 
+async def read_document(request: Request, settings: Settings) -> Any:
+    """Return the value of a small body in JSON or YAML, whatever its content type says."""
+    chunks = _chunks(request, lambda size: None, documents.MOST_BYTES, settings.upload_timeout)
+    return await asyncio.to_thread(documents.parse, b"".join([chunk async for chunk in chunks]))
+
+
 async def _chunks(request: Request, take: Callable[[int], None], limit: int, patience: float) -> AsyncGenerator[bytes]:
     def refuse_past_limit(size: int) -> None:
         if size > limit:
-            raise TooLarge(f"The request is over the limit of {limit / MB:.3g} MB. Send fewer or smaller images.")
+            raise TooLarge(f"The request is over the limit of {limit / MB:.3g} MB. Send less at once.")
 
     refuse_past_limit(int(request.headers.get("content-length", 0)))
     clock, stream, received = asyncio.get_running_loop().time, request.stream(), 0
@@ -168,8 +176,12 @@ def _from_form(items: Sequence[tuple[str, str | UploadFile]], model: type[Input]
         field = model.model_fields.get(name)
         if name == "images" and value == "":  # a row of a form in which no file was chosen
             continue
-        if field and get_origin(field.annotation) is list:
-            fields.setdefault(name, []).append(value)
+        if name == "labels" and isinstance(value, str) and LABEL_OBJECT.match(value) and name not in fields:
+            fields[name] = documents.parse(value)  # several phrasings for each
+        elif field and (name == "labels" or get_origin(field.annotation) is list):
+            if not isinstance(fields.setdefault(name, []), list):
+                raise InvalidInput("The labels are both an object and a list. Send one of the two.")
+            fields[name].append(value)
         elif name in fields:
             raise InvalidInput(f"The field {quoted(name)} is repeated. Send it once.")
         elif value != "" or not field or field.is_required():  # browsers send an unfilled field as empty

@@ -1,5 +1,6 @@
 """OpenAPI descriptions of the bodies that `bodies.read` parses, which FastAPI never sees."""
 
+import json
 from typing import Any
 
 from textblind.schemas import Input
@@ -14,6 +15,10 @@ def _as_form(model: type[Input]) -> dict[str, Any]:
     form = _schema(model)
     del form["additionalProperties"]  # schemathesis crashes on negating it beside a list of files
     for name, schema in form["properties"].items():
+        if name in ("labels", "policy"):  # a form has no objects
+            choices = schema.pop("oneOf", None) or schema.pop("anyOf")
+            schema.update(next(each for each in choices if each["type"] != "object"))
+            schema["examples"] = [json.dumps(each) if isinstance(each, dict) else each for each in schema["examples"]]
         if name in ("image", "images"):
             for each in schema, schema.get("items", {}):
                 each.pop("examples", None)

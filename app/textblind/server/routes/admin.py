@@ -5,11 +5,9 @@ from functools import partial
 from typing import TypeVar
 
 from fastapi import APIRouter, Request, Response
-from starlette.concurrency import run_in_threadpool
 
 from textblind.defense.circuit import Circuit
 from textblind.errors import Conflict, TooLarge
-from textblind.jobs.connection import reaching_redis
 from textblind.jobs.records import Job
 from textblind.jobs.service import JobService
 from textblind.server.engine.engine import Engine
@@ -23,11 +21,7 @@ T = TypeVar("T")
 
 def routes(engine: Engine, services: Services) -> APIRouter:
     router, settings = APIRouter(tags=["admin"]), engine.settings
-
-    async def in_redis(work: Callable[[], T]) -> T:
-        # On Starlette's threads, which classification does not use: a Redis that hangs cannot hold it up.
-        with reaching_redis(services.redis_trouble):
-            return await run_in_threadpool(work)
+    in_redis = services.in_redis
 
     async def with_service(holds: Callable[[JobService], bool], work: Callable[[JobService], T]) -> T:
         """Run `work` on the service that `holds` an id, or else on the classifier's, which raises `NotFound`."""

@@ -42,8 +42,10 @@ def routes(engine: Engine, services: Services | None) -> APIRouter:
 
     @router.get("/v1/models")
     async def list_models() -> ModelList:
-        """The vision-language model."""
-        return ModelList(data=[ModelCard(id=served().model.name, created=started)])
+        """The vision-language model, if one is served, and then the classifier."""
+        names = [served().model.name] if settings.vlm else []
+        names.append(engine.local_runner.classifier.model.name)
+        return ModelList(data=[ModelCard(id=name, created=started) for name in names])
 
     @router.post(ROUTE, response_model=Completion, openapi_extra=openapi.body(ChatRequest, form=False))
     async def complete_chat(request: Request) -> Response:

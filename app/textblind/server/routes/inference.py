@@ -1,17 +1,18 @@
-"""The routes that classify and embed."""
+"""The routes that classify, check and embed."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Sequence, Sized
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import TypeVar
 
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel
 from starlette.requests import ClientDisconnect
 
-from textblind.errors import TextblindError, TooLarge
+from textblind.errors import TextblindError, TooLarge, only
 from textblind.inputs.labels import LabelSet
-from textblind.schemas import Classification, Failure, Question
+from textblind.schemas import Check, Classification, Failure, Question
 from textblind.server.engine.engine import Engine
 from textblind.server.http import bodies, openapi
 from textblind.server.http.uploads import Upload
@@ -19,6 +20,9 @@ from textblind.server.metrics import HF_ROUTE
 from textblind.server.routes.schemas import (
     BatchRequest,
     BatchResponse,
+    CheckBatchRequest,
+    CheckBatchResponse,
+    CheckRequest,
     ClassifyRequest,
     EmbedRequest,
     EmbedResponse,
@@ -33,21 +37,11 @@ ROOM_FOR_LABELS = 2 * MB
 
 
 def routes(engine: Engine) -> APIRouter:
-    router, settings = APIRouter(tags=["inference"]), engine.settings
-    one_image = min(settings.max_image_bytes * 7 // 5 + ROOM_FOR_LABELS, settings.max_request_bytes)  # as base64
-
-    @asynccontextmanager
-    async def read(request: Request, model: type[bodies.Model], *, many: bool) -> AsyncIterator[bodies.Model]:
-        await engine.admit()
-        limit, files = (settings.max_request_bytes, settings.max_images) if many else (one_image, 2)
-        async with bodies.read(request, model, engine.bytes, settings, limit=limit, files=files) as body:
-            yield body
+    router, settings, read = APIRouter(tags=["inference"]), engine.settings, partial(read_admitted, engine)
 
     async def classify_one(request: Request, image: Upload, question: Question) -> Classification:
-        _, [result] = await while_connected(request, engine.classify([image], question))
-        if isinstance(result, TextblindError):
-            raise result
-        return result
+        _, results = await while_connected(request, engine.classify([image], question))
+        return only(results)
 
     @router.post("/classify", response_model=Classification, openapi_extra=openapi.body(ClassifyRequest))
     async def classify(request: Request) -> Response:
@@ -62,8 +56,22 @@ def routes(engine: Engine) -> APIRouter:
         async with read(request, BatchRequest, many=True) as body:
             check_count(body.images, settings)
             circuit, results = await while_connected(request, engine.classify(body.images, body))
-        answers = [Failure.of(result) if isinstance(result, TextblindError) else result for result in results]
-        return await engine.in_thread(lambda: respond(BatchResponse(results=answers), circuit, results))
+        return await engine.in_thread(lambda: respond(BatchResponse(results=_shown(results)), circuit, results))
+
+    @router.post("/check", response_model=Check, openapi_extra=openapi.body(CheckRequest))
+    async def check(request: Request) -> Response:
+        """Say which of a policy's rules an image breaks."""
+        async with read(request, CheckRequest, many=False) as body:
+            circuit, results = await while_connected(request, engine.check([body.image], body.policy, body))
+        return respond(only(results), circuit, results)
+
+    @router.post("/check/batch", response_model=CheckBatchResponse, openapi_extra=openapi.body(CheckBatchRequest))
+    async def check_batch(request: Request) -> Response:
+        """Check several images against one policy."""
+        async with read(request, CheckBatchRequest, many=True) as body:
+            check_count(body.images, settings)
+            circuit, results = await while_connected(request, engine.check(body.images, body.policy, body))
+        return await engine.in_thread(lambda: respond(CheckBatchResponse(results=_shown(results)), circuit, results))
 
     @router.post("/embed", response_model=EmbedResponse, openapi_extra=openapi.body(EmbedRequest))
     async def embed(request: Request) -> Response:
@@ -89,13 +97,31 @@ def routes(engine: Engine) -> APIRouter:
     return router
 
 
+@asynccontextmanager
+async def read_admitted(
+    engine: Engine, request: Request, model: type[bodies.Model], *, many: bool
+) -> AsyncIterator[bodies.Model]:
+    """Yield the body of a request with one image or `many`, unless the server could not serve it."""
+    await engine.admit()
+    settings = engine.settings
+    one_image = min(settings.max_image_bytes * 7 // 5 + ROOM_FOR_LABELS, settings.max_request_bytes)  # as base64
+    limit, images = (settings.max_request_bytes, settings.max_images) if many else (one_image, 1)
+    # One more file for a policy, or so that a second image is named as the fault.
+    async with bodies.read(request, model, engine.bytes, settings, limit=limit, files=images + 1) as body:
+        yield body
+
+
+def _shown(results: list[T | TextblindError]) -> list[T | Failure]:
+    return [Failure.of(result) if isinstance(result, TextblindError) else result for result in results]
+
+
 def check_count(images: Sized, settings: Settings) -> None:
     if len(images) > settings.max_images:
         raise TooLarge(f"{len(images)} images are over the limit of {settings.max_images}. Send fewer.")
 
 
 def respond(body: BaseModel, circuit: str, results: Sequence[object] = ()) -> Response:
-    confusions = sum(isinstance(result, Classification) and result.text_confusion for result in results)
+    confusions = sum(each.text_confusion for each in results if isinstance(each, Classification | Check))
     headers = {"X-Textblind-Circuit": circuit, "X-Textblind-Text-Confusion": str(confusions)}
     return Response(body.model_dump_json(), headers=headers, media_type="application/json")
 

@@ -7,6 +7,7 @@ import { $, lines, onSecret, percent, plain, say, warn } from "./dom.js";
 import { latest } from "./latest.js";
 import { clearOverlay, showOverlay } from "./overlay.js";
 import { onFile, open } from "./photos.js";
+import { startPolicy } from "./policy.js";
 import { showScores } from "./scores.js";
 import { Snippets } from "./snippets.js";
 import { Stage } from "./stage.js";
@@ -22,6 +23,7 @@ let newestPhoto = null;
 const ask = latest(classify, (busy) => ($("#answer").ariaBusy = String(busy)));
 const stage = new Stage(changed);
 const snippets = new Snippets(request, () => stage.jpeg());
+const checkPolicy = startPolicy(() => ({ stage, defense: chosenDefense(), key }));
 
 function request() {
   const [labels, word] = [lines($("#labels").value), stage.word];
@@ -32,6 +34,7 @@ function request() {
 function changed() {
   snippets.show();
   if (stage.photo) ask();
+  checkPolicy();
 }
 
 /** Returns how long to wait before another try, if one may help. */
