@@ -5,6 +5,7 @@ import pytest
 from playwright.sync_api import expect
 
 from server.harness import scores
+from server.playground.visitor import chromium_only
 from textblind import Classifier, Settings
 
 LABELS = ["cat", "dog", "rabbit", "goose"]
@@ -102,6 +103,7 @@ def test_the_keyboard_reaches_the_note_and_moves_it_no_further_than_the_edge(vis
     assert visitor.settled()["text"] != before["text"]
 
 
+@chromium_only
 def test_on_a_phone_a_finger_moves_the_note_with_the_answer_in_view(visit, site):
     visitor = visit(site, **PHONE)
     before, (x, y) = visitor.settled(), visitor.note_centre()
@@ -127,6 +129,7 @@ def test_of_many_labels_the_likeliest_are_shown(visitor):
     expect(visitor["#facts"]).to_contain_text("top 8 of 31 labels")
 
 
+@chromium_only
 def test_the_page_follows_the_colour_scheme(visitor):
     for scheme, low, high in ("light", 200, 255), ("dark", 0, 55):
         visitor.page.emulate_media(color_scheme=scheme)

@@ -1,14 +1,19 @@
 """A person at the playground."""
 
+import base64
 import json
 from io import BytesIO
 
+import pytest
 from PIL import Image
 from playwright.sync_api import expect
 
 from server.harness import PATIENCE
 
 expect.set_options(timeout=1000 * PATIENCE)
+
+# For what Playwright cannot emulate or grant in a stock Firefox.
+chromium_only = pytest.mark.parametrize("browser", ["chromium"], indirect=True)
 
 
 class Visitor:
@@ -49,6 +54,9 @@ class Visitor:
         self[field].press("Enter")
 
     def saved(self):
+        if self.page.context.browser.browser_type.name == "firefox":  # Playwright does not see its downloads
+            url = self["#picture"].evaluate("(canvas) => canvas.toDataURL('image/jpeg', 0.92)")
+            return base64.b64decode(url.partition(",")[2])
         with self.page.expect_download() as download:
             self["#download"].click()
         assert download.value.suggested_filename == "picture.jpg"
@@ -74,7 +82,7 @@ class Visitor:
         if route.locator(".opblock-summary-control").get_attribute("aria-expanded") != "true":
             route.locator(".opblock-summary-control").click()
         route.get_by_role("button", name="Try it out").click()
-        route.locator(".parameters input").first.wait_for()
+        route.locator(".parameters input, textarea").first.wait_for()
         route.get_by_label("Request content type").select_option(media_type)
         for name, value in (choices or {}).items():
             route.locator(f'[data-property-name="{name}"] select').select_option(value)
