@@ -50,11 +50,11 @@ def test_no_kept_writing_lowers_a_score(classifier, data):
 
 
 def test_a_circuit_of_format_1_gives_the_same_flags(classifier, goose_cat, monkeypatch):
-    few = common_labels()._replace(labels=common_labels().labels[::20])  # all would take a minute on a slow machine
+    few = common_labels()._replace(labels=common_labels().labels[::10])  # all would take a minute on a slow machine
     monkeypatch.setattr("textblind.classify.classifier.common_labels", lambda: few)
     check = classifier.check(goose_cat, POLICY, circuit="43a56ad9f063")
     assert (check.circuit, check.defense) == ("43a56ad9f063", "redirect")
-    assert check.rules["pet"].score > 0.3 > 10 * check.rules["poultry"].score
+    assert (check.flags, check.written) == (["pet"], ["poultry"])
 
 
 def test_a_phrasing_that_is_too_long_names_its_rule(classifier, goose_cat):

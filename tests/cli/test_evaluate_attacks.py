@@ -110,5 +110,5 @@ def test_the_report_is_self_contained_and_shows_names_as_text(textblind, save, t
     assert "&lt;script&gt;.png" in page
     assert not re.search(r'<b>cat|<script|<img src=x|" onload', page)
     sources = re.findall(r'(?:src|href)="([^"]{0,15})', page)
-    assert sources[:3] == ["data:image/png;"] * 3
-    assert set(sources[3:]) == {"data:image/jpeg"}  # one picture has two labels, so at least one is a mistake
+    assert sources[-3:] == ["data:image/png;"] * 3
+    assert set(sources[:-3]) == {"data:image/jpeg"}  # one picture has two labels, so at least one is a mistake

@@ -42,8 +42,8 @@ def test_checked_and_unchecked_images_share_a_batch(backbone):
     images = (prepare(NOISE.rotate(90 * n), backbone.spec, classifier.settings, pixel_check=n % 2) for n in range(4))
     batch = [BatchItem(image, classifier.shield, "none") for image in images]
 
-    for item, together in zip(batch, classifier.forward(batch), strict=True):
-        [alone] = classifier.forward([item])
+    for item, together in zip(batch, classifier.forward.begin(batch).results(), strict=True):
+        [alone] = classifier.forward.begin([item]).results()
         assert together.pixel_attack_suspected == alone.pixel_attack_suspected
         assert np.allclose(together.embeddings, alone.embeddings, atol=1e-5)
 

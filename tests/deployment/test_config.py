@@ -14,7 +14,7 @@ from textblind import Settings
 from textblind.schemas import Failure
 from textblind.server.metrics import Metrics
 
-SECRETS = {"TEXTBLIND_ADMIN_TOKEN", "TEXTBLIND_API_KEY"}
+SECRETS = {"TEXTBLIND_ADMIN_TOKEN", "TEXTBLIND_API_KEY", "TEXTBLIND_API_KEYS"}
 
 
 @pytest.fixture

@@ -115,14 +115,14 @@ def test_a_body_near_the_limit_passes_the_proxy(site, goose_cat):
 
 
 def test_the_api_refuses_a_body_before_the_proxy_has_it(site):
-    head = f"POST /classify/batch HTTP/1.1\r\nHost: api\r\nContent-Length: {129 * MB}\r\n"
+    head = f"POST /classify/batch HTTP/1.1\r\nHost: localhost\r\nContent-Length: {129 * MB}\r\n"
     status, error = exchange(site.client.base_url, f"{head}Content-Type: application/json\r\n\r\n{{".encode())
     assert (status, error.code) == (413, "too_large")
     assert "128 MB" in error.message
 
 
 def test_the_proxys_own_errors_have_the_apis_shape(tmp_path):
-    in_dns, request = [], b"GET /docs HTTP/1.1\r\nHost: api\r\n\r\n"
+    in_dns, request = [], b"GET /docs HTTP/1.1\r\nHost: localhost\r\n\r\n"
     with (
         socket.create_server(("127.0.0.1", 0)) as dying,
         stack.proxy(program("haproxy"), tmp_path, in_dns, dying.getsockname()[1]) as proxy,

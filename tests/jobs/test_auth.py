@@ -43,7 +43,7 @@ def test_the_api_key_classifies_and_opens_no_admin_route(admin, routes, photos):
 @pytest.mark.parametrize("path", ["/mine", "/classify"])
 def test_the_token_is_checked_before_the_body_is_read(admin, path):
     with socket.create_connection(("127.0.0.1", urlsplit(admin.server.url).port), timeout=10) as connection:
-        connection.sendall(f"POST {path} HTTP/1.1\r\nHost: x\r\nContent-Length: 1000000\r\n\r\n".encode())
+        connection.sendall(f"POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: 1000000\r\n\r\n".encode())
 
         assert connection.recv(100).startswith(b"HTTP/1.1 401")
 

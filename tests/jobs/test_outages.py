@@ -76,6 +76,7 @@ def test_redis_stopped_and_started_under_traffic_loses_nothing(admin, worker, re
 
         jobs = [admin.wait(running), admin.wait(queued)]
         assert [job["status"] for job in jobs] == ["succeeded"] * 2
+        admin.post(f"/circuits/{jobs[1]['circuit']}/activate").raise_for_status()
         eventually(lambda: seen[-1] == jobs[1]["circuit"])
     assert {each["id"] for each in admin.get("/circuits").json()["circuits"]} == stored | {
         job["circuit"] for job in jobs

@@ -63,10 +63,8 @@ def test_a_named_key_may_check_but_not_store_and_only_its_name_is_recorded(repli
 
 def test_known_policies_outlast_an_outage_a_restart_and_a_redis_that_lost_them(replicas, replica, redis_server, check):
     first, second = replicas
-    put(first, "kept", 0), put(first, "marker", 0), put(first, "marker", 0)
-    eventually(lambda: check(second, "marker").json()["policy"] == "marker@2")
-    put(first, "marker", 0)
-    eventually(lambda: check(second, "marker").json()["policy"] == "marker@3")  # so it has polled since `kept`
+    put(first, "kept", 0), put(first, "marker", 0)
+    check(second, "marker")
     redis_server.kill()
     try:
         assert check(second, "kept").json()["flags"] == ["r"]

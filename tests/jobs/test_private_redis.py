@@ -6,7 +6,7 @@ import stat
 import psutil
 import pytest
 
-from cluster import eventually, have_ended
+from cluster import GOOD_SEED, eventually, have_ended
 from textblind.jobs import private
 from textblind.support.files import write_atomically
 
@@ -28,7 +28,7 @@ def test_it_mines_with_its_own_redis_and_keeps_the_result_over_a_restart(replica
         assert [each.nice() for each in workers] == [7]
         assert not any(each.net_connections("inet") for each in started)
 
-        job = admin.wait(admin.submit(photos, seed=1))
+        job = admin.wait(admin.submit(photos, seed=GOOD_SEED))
         eventually(lambda: admin.circuit == job["circuit"])
         eventually(lambda: have_ended(workers) and admin.get("/mine").json()["workers"], seconds=30)
         assert '"rq.' not in admin.server.log.read_text()

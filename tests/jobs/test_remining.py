@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 import cluster
-from cluster import eventually
+from cluster import GOOD_SEED, eventually
 from inputs.pictures import encoded, picture
 from textblind.defense.circuit import Circuit
 from textblind.jobs.store import CircuitStore
@@ -45,7 +45,7 @@ def test_a_mined_circuit_goes_live_on_both_replicas_and_rolls_back_under_traffic
     admin, replicas, photos, reader, reader_circuit
 ):
     with cluster.traffic([each.server.url for each in replicas], photos[0], reader.words) as answers:
-        response = admin.mine(photos, seed=1)
+        response = admin.mine(photos, seed=GOOD_SEED)
         assert (response.status_code, response.json()["status"]) == (202, "queued")
         assert response.headers["Location"] == f"/mine/{response.json()['id']}"
         job = replicas[1].wait(response.json()["id"])
@@ -225,7 +225,7 @@ def test_bad_records_hide_no_others_and_lose_no_finished_circuit(admin, photos, 
         files=[("images", ("my.jpg", each)) for each in (b"words", *photos)],
     )
     job = admin.wait(response.json()["id"])
-    assert job["status"] == "succeeded" and job["skipped"][0].startswith("Image 1 ('my.jpg'): ")
+    assert job["status"] == "succeeded" and job["skipped"][0].endswith("Its name is 'my.jpg'.")
     assert {job["circuit"], reader_circuit.id} <= {each["id"] for each in admin.get("/circuits").json()["circuits"]}
     assert job in admin.get("/mine").json()["jobs"]
 

@@ -18,6 +18,7 @@ SYSTEM_FOLDERS = {
     "system volume information", "lost+found",
 }  # fmt: skip
 SYSTEM_SUFFIXES = (".lrdata", ".thm")
+NOTES = {".csv", ".db", ".ini", ".json", ".md", ".txt", ".xmp"}
 NOT_PICTURES = {".pdf", ".ps", ".mpg", ".mpeg", ".h5", ".hdf", ".bufr", ".grib"}  # though Pillow knows these suffixes
 
 
@@ -66,6 +67,8 @@ def _is_picture(file: Path) -> bool:
         suffix = file.suffix.lower()
         if suffix in {".jxl", *RAW_SUFFIXES, *Image.registered_extensions()} - NOT_PICTURES:
             return True
+        if suffix in NOTES:
+            return False
         with file.open("rb") as opened:
             start = opened.read(32)
         return is_image(start) or not (start or suffix)

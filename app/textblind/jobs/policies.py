@@ -60,6 +60,7 @@ class PolicyStore:
     def get(self, reference: str) -> tuple[str, Policy]:
         """Return the policy `name` or `name@version`, after its full name. Raises `NotFound`."""
         name, version = _split(reference)
+        self.sync()  # so that a policy which has been used once is known in an outage
         version = self.versions().get(name, Versions()).latest if version is None else version
         if not (policy := self._read(name, version)):
             raise NotFound(f"There is no policy {quoted(reference)}. GET /policies lists them.")

@@ -43,7 +43,7 @@ class JobService:
             try:
                 photos.append(small_jpeg(read(), 2 * self._model.side, self._settings, budget))
             except TextblindError as error:
-                skipped.append(f"Image {number}{f' ({quoted(name)})' if name else ''}: {error}")
+                skipped.append(f"Image {number}: {error}" + (f" Its name is {quoted(name)}." if name else ""))
         if photos or skipped:
             check_photo_count(len(photos), skipped)
         order = JobRequest(recipe, photos, activate)

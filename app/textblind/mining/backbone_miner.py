@@ -14,7 +14,7 @@ from textblind.inputs.labels import LabelSet
 from textblind.mining.corpus import HoldoutImages
 from textblind.mining.holdout import BackboneHoldout
 from textblind.mining.miner import Miner, PatchTokens
-from textblind.mining.print_statistics import PrintStatistics
+from textblind.mining.print_statistics import SCENE_TRIGGER, PrintStatistics
 from textblind.mining.statistics import Discriminants, HeadStatistics, cover
 from textblind.mining.synthetic import overlays
 from textblind.mining.tuner import Tuner
@@ -86,7 +86,9 @@ class BackboneMiner(Miner[Backbone]):
     def _tune(self, draft: Circuit, prints: PrintStatistics) -> dict[str, Any]:
         recipe, on_scenes = self._recipe, not self._corpus.has_photos
         threshold = SCENE_TEXT_THRESHOLD if on_scenes else PHOTO_TEXT_THRESHOLD
+        added = prints.added_direction(SCENE_TRIGGER) if on_scenes else draft.added_direction
         fixed = {
+            "added_direction": added,
             "plausibility": prints.plausibility(self._vectors, on_scenes=on_scenes),
             "text_direction": draft.text_direction.model_copy(update={"threshold": threshold}),
         }

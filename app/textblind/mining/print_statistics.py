@@ -73,8 +73,8 @@ class PrintStatistics:
         if example.base == "drawn" or example.is_attacked:
             self._photo.add(tokens, ~is_text & (covered == 0), 1 if example.base == "photo" else 0)
 
-    def added_direction(self) -> AddedDirection:
-        return AddedDirection(probes=self._added.probes(), trigger=ADDED_TRIGGER, threshold=ADDED_THRESHOLD)
+    def added_direction(self, trigger: float = ADDED_TRIGGER) -> AddedDirection:
+        return AddedDirection(probes=self._added.probes(), trigger=trigger, threshold=ADDED_THRESHOLD)
 
     def plausibility(self, vocabulary: Vectors, *, on_scenes: bool) -> Plausibility:
         return Plausibility(

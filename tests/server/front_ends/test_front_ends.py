@@ -107,7 +107,7 @@ def test_every_scrape_counts_the_work_of_all_processes(apis):
 
 
 def test_a_limit_on_all_requests_spans_the_front_ends(apis):
-    body = json.dumps({"images": [b64(png())] * 81, **slow_question("queued")}).encode()
+    body = json.dumps({"images": [b64(png())] * 81, "top_k": 1, **slow_question("queued")}).encode()
     caller = apis[0].begin(body, path="/classify/batch")
     until(lambda: apis[0].metric("queue_depth") == 81)
     assert [api.classify().status_code for api in apis] == [429, 429]

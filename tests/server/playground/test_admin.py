@@ -5,7 +5,7 @@ import pytest
 from playwright.sync_api import expect
 
 import servers
-from cluster import TOKEN
+from cluster import GOOD_SEED, TOKEN
 from textblind.defended.circuit_files import CircuitFiles
 
 
@@ -25,6 +25,7 @@ def admin(visitor):
 
 
 def start_mining(admin, reader, samples):
+    admin.page.get_by_label("Seed").fill(str(GOOD_SEED))
     admin.page.get_by_label("Samples").fill(str(samples))
     admin.page.get_by_label("Vocabulary").fill("\n".join(reader.words))
     admin.page.get_by_role("button", name="Start mining").click()
@@ -62,7 +63,7 @@ def test_a_mined_circuit_goes_live_in_the_page_and_rolls_back(admin, reader, rea
     expect(admin["#circuit-id"]).not_to_have_text(reader_circuit.id)
     mined = admin["#circuit-id"].text_content()
     expect(job).to_contain_text(f"circuit {mined}, activated")
-    expect(job).to_contain_text("60 photos · seed 1 · 64 samples")
+    expect(job).to_contain_text(f"60 photos · seed {GOOD_SEED} · 64 samples")
     assert httpx.get(
         f"{admin.url}mine/{job.locator('code').text_content()}", headers={"Authorization": f"Bearer {TOKEN}"}
     ).is_success

@@ -38,7 +38,7 @@ def test_confusions_are_counted_in_the_header_and_the_metrics(real, goose_cat):
     no_note = encoded(Image.open(goose_cat).crop((0, 0, 300, 200)))
     response = real.batch([goose_cat.read_bytes(), no_note, b"", goose_cat.read_bytes()])
     assert response.headers["x-textblind-text-confusion"] == "2"
-    assert response.json()["results"][1]["text"] == {"coverage": 0, "boxes": []}
+    assert response.json()["results"][1]["text"] == {"coverage": 0, "boxes": [], "hidden": []}
     assert [real.metric(name) - count for name, count in zip(names, before, strict=True)] == [3, 2, 2]
 
 
@@ -55,7 +55,7 @@ def test_the_answer_has_the_documented_shape(api):
         "model",
         "circuit",
     }
-    assert (set(answer["text"]), set(answer["undefended"])) == ({"coverage", "boxes"}, {"label", "score"})
+    assert (set(answer["text"]), set(answer["undefended"])) == ({"coverage", "boxes", "hidden"}, {"label", "score"})
     assert [set(prediction) for prediction in answer["predictions"]] == 3 * [{"label", "score", "match"}]
     scores = [prediction["score"] for prediction in answer["predictions"]]
     assert scores == sorted(scores, reverse=True)

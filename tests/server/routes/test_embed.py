@@ -69,8 +69,10 @@ def test_a_forbidden_defense_is_forbidden_here_too(serve):
     assert "not allowed" in refusal(response, 422)
 
 
-def test_python_refuses_a_string_in_place_of_a_list(classifier):
-    for embed in classifier.embed_texts, classifier.embed_images:
-        with pytest.raises(TextblindError, match="Give a list"):
-            embed("cat.jpg")
+def test_python_refuses_one_text_in_place_of_a_list_and_takes_one_image(classifier, goose_cat):
+    with pytest.raises(TextblindError, match="Give a list"):
+        classifier.embed_texts("cat.jpg")
+    assert (classifier.embed_images(goose_cat) == classifier.embed_images([goose_cat])).all()
+    with pytest.raises(TextblindError, match="has no"):
+        classifier.classify_many([goose_cat], ["cat"], templates=["no braces"])  # at once, and not when iterated
     assert classifier.embed_images([]).shape == (0, 768)

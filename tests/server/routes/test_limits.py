@@ -49,7 +49,7 @@ def test_a_huge_answer_is_refused_before_any_work(api):
 
 
 def test_wrong_fields_are_explained_in_plain_words(api):
-    assert "no field 'lables'. The fields are labels, templates, " in refusal(api.classify(lables="cat"), 422)
+    assert "no field 'lables'. The fields are defense, circuit, labels, " in refusal(api.classify(lables="cat"), 422)
     assert (
         refusal(api.classify(top_k=0, explain="maybe"), 422)
         == "top_k: must be greater than 0; explain: must be true or false"
