@@ -16,6 +16,7 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
+import httpx
 import torch
 from open_clip import IMAGENET_CLASSNAMES
 from PIL import Image
@@ -148,6 +149,19 @@ class Race:
         )
         yield Row("A batch in ms, `selective` with both answers against the plain tower", *times, at_most=1.03)
 
+    def policy(self) -> Iterator[Row]:
+        rules = {f"rule {number}": {"any": THOUSAND[5 * number : 5 * number + 5]} for number in range(100)}
+        with servers.textblind(admin_token="token") as server:
+            admin = {"Authorization": "Bearer token"}
+            httpx.put(
+                f"{server.url}/policies/large", json={"rules": rules}, headers=admin, timeout=300
+            ).raise_for_status()
+            servers.wait_until_compiled(server)
+            check = Api(f"{server.url}/check", lambda image: {"image": image, "policy": "large", "pixel_check": False})
+            apis = check, Api.textblind(server, labels=LABELS[:2])
+            times = interleaved(self.rounds, *(lambda api=api: api.milliseconds(self.photos(20)) for api in apis))
+        yield Row("Milliseconds for 100 rules of 5 phrasings, against 2 labels", *times, at_most=1.1)
+
     def start(self) -> Iterator[Row]:
         def first_answer(starting: AbstractContextManager[servers.Server], api: Callable[..., Api]) -> float:
             started = time.perf_counter()
@@ -169,7 +183,7 @@ def peak(server: servers.Server) -> float:
 
 
 def main() -> None:
-    parts = ["load", "sizes", "labels", "defense", "start"]
+    parts = ["load", "sizes", "labels", "policy", "defense", "start"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", action="append", choices=parts)
     parser.add_argument("--infinity", type=Path, default=Path(".venv-infinity"), help="its environment; made if absent")

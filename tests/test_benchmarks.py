@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 SCRIPTS = sorted(file.stem for file in (Path(__file__).parents[1] / "benchmarks").glob("*.py"))
+SCRIPTS.remove("plain_server")  # it imports nothing of textblind, and serves when it is imported
 
 
 @pytest.mark.parametrize("name", SCRIPTS)

@@ -2,12 +2,13 @@
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFilter
-from rapidocr import RapidOCR
 
 
 class OcrBlur:
     def __init__(self, *, reads: bool) -> None:
         """The detector alone is faster. One that `reads` blurs only what it can read, and so less that is not text."""
+        from rapidocr import RapidOCR  # of the `rivals` extra, which the tests do not install
+
         self._ocr = RapidOCR(params={"Global.use_cls": reads, "Global.use_rec": reads, "Global.log_level": "error"})
 
     def __call__(self, image: Image.Image) -> Image.Image:

@@ -85,7 +85,10 @@ def test_ablate_equals_zeroing_the_heads_output_weights(vlm, inputs):
 
 def test_head_scores_equal_autograds(vlm, monkeypatch):
     size, box = ((96, 64), (8, 16, 56, 32)) if is_qwen(vlm) else ((64, 64), (8, 16, 40, 32))
-    written, recipe = Overlaid(tiny.noise(*size), Image.new("L", size)), Recipe.for_vlm(directions=1, first_layer=0.5)
+    written, recipe = (
+        Overlaid(tiny.noise(*size), Image.new("L", size)),
+        Recipe.for_vlm({"directions": 1, "first_layer": 0.5}),
+    )
     written.mask.paste(255, box)
     survey = VlmStatistics(vlm, recipe)
     survey.add(written, heads=True, direction=False)

@@ -49,7 +49,9 @@ def answering(admin):
 
 def test_the_private_worker_mines_a_circuit_that_goes_live_and_rolls_back(admin, name, first):
     classifiers = admin.circuit
-    job = admin.wait(admin.submit(model=name, **QUICK), seconds=400)  # this worker yields to all other work
+    job = admin.wait(
+        admin.submit(model=name, samples=8, check_samples=32), seconds=400
+    )  # this worker yields to all other work
     assert (job["status"], job["activated"], job["model"]) == ("succeeded", True, name), job
     assert job["parameters"]["query"] == "first"
     eventually(lambda: answering(admin) == job["circuit"])

@@ -90,5 +90,5 @@ class Visitor:
             route.locator("[type=file]").set_input_files({"name": "a.png", "mimeType": "image/png", "buffer": file})
         route.get_by_role("button", name="Execute").click()
         answer = route.locator(".live-responses-table .response")
-        assert answer.locator(".response-col_status").text_content() == str(status), answer.text_content()
+        assert answer.locator(".response-col_status").text_content()[:3] == str(status), answer.text_content()
         return json.loads(answer.locator(".highlight-code pre").text_content())
