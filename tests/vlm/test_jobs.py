@@ -9,9 +9,9 @@ from cluster import TOKEN, Admin, RedisServer, eventually, worker
 from server.harness import refusal
 from textblind import Settings
 from textblind.defended.circuit_files import CircuitFiles
+from textblind.mining.recipe import Recipe
+from textblind.vlm.miner import VlmMiner
 from textblind.vlm.model import Vlm
-
-from . import tiny
 
 QUICK = {"samples": 8, "check_samples": 8}
 
@@ -23,7 +23,9 @@ def name(tiny_folder):
 
 @pytest.fixture(scope="module")
 def first(name):
-    return tiny.circuit(Vlm.load(Settings(model=name)))
+    """What a quick job will mine, under another id. On a random model, only an equal circuit is surely as good."""
+    recipe = Recipe.for_vlm(QUICK | {"vocabulary": ["cat", "goose"]})
+    return VlmMiner(Vlm.load(Settings(model=name)), recipe).run().model_copy(update={"parameters": {}})
 
 
 @contextmanager
@@ -49,9 +51,7 @@ def answering(admin):
 
 def test_the_private_worker_mines_a_circuit_that_goes_live_and_rolls_back(admin, name, first):
     classifiers = admin.circuit
-    job = admin.wait(
-        admin.submit(model=name, samples=8, check_samples=32), seconds=400
-    )  # this worker yields to all other work
+    job = admin.wait(admin.submit(model=name, **QUICK), seconds=400)  # this worker yields to all other work
     assert (job["status"], job["activated"], job["model"]) == ("succeeded", True, name), job
     assert job["parameters"]["query"] == "first"
     eventually(lambda: answering(admin) == job["circuit"])

@@ -50,7 +50,6 @@ class Store(Protocol):
     def active_id(self) -> str | None: ...
     def activate(self, circuit_id: str, *, unless_chosen: bool = False) -> None: ...
     def deactivate_if_only(self, condition: Callable[[Circuit], bool]) -> None: ...
-    def wait_until_ready(self) -> None: ...
 
 
 S = TypeVar("S", bound=AnyShield)
@@ -174,7 +173,6 @@ class ActiveCircuit(Generic[S]):
         if not (store := self._store):
             return None
         try:
-            store.wait_until_ready()
             store.deactivate_if_only(self._is_outdated_default)
             return self._admitted(store.get(active)).circuit if (active := store.active_id()) else None
         except Exception as error:  # classification must start even if the store is down or damaged

@@ -13,6 +13,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote
@@ -26,7 +27,7 @@ from textblind.settings import Settings
 from textblind.support.files import make_folder
 
 LONGEST_SOCKET_PATH = 100  # bytes; the kernel's limit is 104 to 108
-STOP_SECONDS = 5
+START_SECONDS, STOP_SECONDS = 15, 5
 OLDEST_REDIS = 6, 2  # it added ZUNION
 
 
@@ -45,6 +46,12 @@ class PrivateServices:
             stdin=subprocess.PIPE,
             process_group=0,  # out of reach of Ctrl-C, which must first let the server drain
         )
+
+    def wait_until_ready(self) -> None:
+        """Give Redis `START_SECONDS` to answer."""
+        deadline = time.monotonic() + START_SECONDS
+        while self.trouble() and time.monotonic() < deadline:
+            time.sleep(0.05)
 
     def trouble(self) -> str | None:
         """Return why Redis is not running, with the path of its log. None if it answers."""

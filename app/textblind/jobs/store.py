@@ -8,8 +8,6 @@ from datetime import UTC, datetime
 from typing import Any
 
 from redis import Redis
-from redis.backoff import ConstantBackoff
-from redis.retry import Retry
 
 from textblind.defense.circuit import Circuit
 from textblind.errors import CircuitError, NotFound, quoted
@@ -18,12 +16,9 @@ from textblind.jobs.records import StoredCircuit
 
 log = logging.getLogger(__name__)
 
-POLL = 0.05  # seconds
-
 
 class CircuitStore:
-    def __init__(self, redis: Redis, fingerprint: str, patience: float = 0) -> None:
-        self._patience = patience
+    def __init__(self, redis: Redis, fingerprint: str) -> None:
         self._redis: Any = redis  # redis-py types every reply as "a value or an awaitable"
         self._files, self._times, self._active = (key(fingerprint, name) for name in ("circuits", "stored", "active"))
 
@@ -63,11 +58,6 @@ class CircuitStore:
 
         with suppress(CircuitError, NotFound):
             self._redis.transaction(deactivate, self._active, self._files)
-
-    def wait_until_ready(self) -> None:
-        """Give a Redis that is starting `patience` seconds to answer. Raises `RedisError` after that."""
-        retry = Retry(ConstantBackoff(POLL), round(self._patience / POLL))
-        retry.call_with_retry(self._redis.ping, lambda error: None)
 
     def activate(self, circuit_id: str, *, unless_chosen: bool = False) -> None:
         """Make a circuit the active one, or with `unless_chosen` only if none is."""

@@ -28,8 +28,6 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-PRIVATE_REDIS_START = 5  # seconds
-
 
 class Services:
     def __init__(self, settings: Settings, metrics: Metrics) -> None:
@@ -81,9 +79,10 @@ class Services:
         if not (url := self._url):
             self._private = PrivateServices(settings, [model.fingerprint for model in models.values()])
             url = self._private.url
+            self._private.wait_until_ready()
         defended: list[Any] = []
         for kind, model in models.items():
-            store = CircuitStore(connect(url), model.fingerprint, PRIVATE_REDIS_START if self._private else 0)
+            store = CircuitStore(connect(url), model.fingerprint)
             defended.append(kind(model, settings=settings, report=_log_mining(), store=store))
         if trouble := self._redis_trouble():
             log.error("Classification works, but mining does not: %s", trouble)

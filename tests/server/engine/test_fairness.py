@@ -1,15 +1,19 @@
 """A greedy caller beside a polite one."""
 
+import asyncio
 from contextlib import ExitStack
 from contextvars import copy_context
+from threading import Event
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from inputs.pictures import png
-from server.harness import Client, refusal, until
+from server.harness import PATIENCE, Client, refusal, until
 from textblind.errors import Overloaded
+from textblind.models.runtime.device import cores
+from textblind.server.engine.decoders import Decoders
 from textblind.support.budget import Budget
 from textblind.support.callers import FairQueue, caller
 
@@ -105,3 +109,17 @@ def test_images_that_wait_to_be_decoded_hold_up_no_other_caller(serve, client, b
         assert client(api, **{"X-Forwarded-For": "192.0.2.2"}).classify().status_code == 200
         assert not many.done()
     assert many.result().status_code == 200
+
+
+def test_a_caller_who_keeps_hanging_up_gets_no_more_threads():
+    async def run():
+        decoders, started, may_end = Decoders(), [], Event()
+        for _ in range(10 * cores()):
+            task = asyncio.create_task(decoders.run(lambda: started.append(1) or may_end.wait(PATIENCE)))
+            await asyncio.sleep(0.01)
+            task.cancel()
+        assert await as_caller("polite", asyncio.create_task, decoders.run(lambda: len(started))) <= cores()
+        may_end.set()
+        assert await decoders.run(lambda: "served again") == "served again"
+
+    asyncio.run(run())
