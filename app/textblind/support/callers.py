@@ -1,5 +1,6 @@
 """Who is asking, so that callers can take turns."""
 
+import time
 from collections import deque
 from contextvars import ContextVar
 from itertools import islice
@@ -7,7 +8,25 @@ from typing import Generic, TypeVar
 
 T = TypeVar("T")
 
+SHARED_SECONDS = 30
+
 caller: ContextVar[str] = ContextVar("caller", default="")  # an API key's name, or an address
+
+
+class Sharing:
+    """Tells whether more than one caller has used something lately."""
+
+    def __init__(self) -> None:
+        self._last_caller: str | None = None
+        self._until = 0.0
+
+    def note_use(self) -> None:
+        if self._last_caller not in (None, caller.get()):
+            self._until = time.monotonic() + SHARED_SECONDS
+        self._last_caller = caller.get()
+
+    def is_shared(self) -> bool:
+        return time.monotonic() < self._until
 
 
 class FairQueue(Generic[T]):

@@ -1,20 +1,18 @@
 """The one thread that runs the model. It has no timer: whenever it is free, it takes what has arrived."""
 
 import asyncio
-import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from threading import Condition, Semaphore, Thread
 from typing import Any, Generic, TypeVar
 
-from textblind.support.callers import FairQueue, caller
+from textblind.support.callers import FairQueue, Sharing
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 T = TypeVar("T")
 
 ON_THE_DEVICE = 2  # batches: a GPU works on one while the next is uploaded
-SHARED_SECONDS = 30  # for which the model counts as shared, once a second caller has used it
 
 
 class Batcher(Generic[Item, Result]):
@@ -29,13 +27,9 @@ class Batcher(Generic[Item, Result]):
         self._begin, self.size = begin, size
         self._items: FairQueue[tuple[Item, asyncio.Future[Result]]] = FairQueue()
         self._calls: FairQueue[tuple[Callable[[], Any], asyncio.Future[Any]]] = FairQueue()
-        self._last_caller: str | None = None
-        self._shared_until = 0.0
+        self.sharing = Sharing()
         self._arrival, self._room = Condition(), Semaphore(ON_THE_DEVICE)
         self._finisher = ThreadPoolExecutor(1, "finish")
-
-    def is_shared(self) -> bool:
-        return time.monotonic() < self._shared_until
 
     def start(self, first: Callable[[], T]) -> Future[T]:
         """Start the thread, with `first` as its first work."""
@@ -54,9 +48,7 @@ class Batcher(Generic[Item, Result]):
     def _add(self, queue: FairQueue[tuple[T, asyncio.Future[Any]]], work: T) -> asyncio.Future[Any]:
         future = asyncio.get_running_loop().create_future()
         with self._arrival:
-            if self._last_caller not in (None, caller.get()):
-                self._shared_until = time.monotonic() + SHARED_SECONDS
-            self._last_caller = caller.get()
+            self.sharing.note_use()
             queue.add((work, future))
             self._arrival.notify()
         return future
@@ -72,7 +64,9 @@ class Batcher(Generic[Item, Result]):
 
     def _begin_batch(self) -> None:
         self._room.acquire()  # first, so that whatever arrives meanwhile still joins this batch
-        items, futures = self._take(self._items, self.size, max(1, self.size // 4) if self.is_shared() else self.size)
+        items, futures = self._take(
+            self._items, self.size, max(1, self.size // 4) if self.sharing.is_shared() else self.size
+        )
         begun: Future[Callable[[], Sequence[Result]]] = Future()  # carries an error to the other thread, too
         _run_into(begun, lambda: self._begin(items) if items else list)
         finished = self._finisher.submit(_settle, futures, lambda: begun.result()())

@@ -85,7 +85,7 @@ class ModelRunner:
         if (known := embedder.known(label_set)) is not None:
             return known
         with self._prompts.hold(label_set.prompts), self.metrics.stage_duration.labels("labels").time():
-            steps = embedder.steps(label_set, self._batcher.is_shared)
+            steps = embedder.steps(label_set, self._batcher.sharing.is_shared)
             # One step at a time: other callers' images and labels go between.
             while (vectors := await self.on_model_thread(steps.__next__)) is None:
                 pass

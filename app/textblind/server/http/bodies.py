@@ -17,6 +17,7 @@ from starlette.requests import Request
 from textblind.errors import InvalidInput, StalledUpload, TooLarge, quoted
 from textblind.inputs import documents
 from textblind.schemas import Input
+from textblind.server.http.pacing import pace
 from textblind.server.http.uploads import NamedFile
 from textblind.settings import MB, Settings
 from textblind.support.budget import Budget
@@ -97,6 +98,7 @@ async def _chunks(request: Request, take: Callable[[int], None], limit: int, pat
         refuse_past_limit(received + len(chunk))
         # Counted as it arrives: a caller cannot take the budget by only announcing a large body.
         take(len(chunk))
+        await pace(received, len(chunk))
         received += len(chunk)
         yield chunk
 
