@@ -52,6 +52,8 @@ class Input(BaseModel):
 def _listed(phrasings: Any) -> Any:
     if isinstance(phrasings, str) and "," in phrasings:
         raise ValueError("commas do not separate phrasings. Write a list, such as [gun, rifle]")
+    if phrasings in (None, "", "null", "~"):  # as JSON and YAML leave a list out
+        return []
     return [phrasings] if isinstance(phrasings, str) else phrasings
 
 

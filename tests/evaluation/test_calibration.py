@@ -59,3 +59,14 @@ def test_an_unclear_table_is_refused(tmp_path, table, message):
     (tmp_path / "labels.csv").write_text(table)
     with pytest.raises(TextblindError, match=message):
         broken(tmp_path)
+
+
+def test_a_misspelt_label_or_column_is_listed(tmp_path):
+    (tmp_path / "labels.csv").write_text('file,label,wepon\n0.png,"weapon, goblt",x')
+    assert examples.load(tmp_path, POLICY).other_labels == {"goblt": 1, "wepon": 1}
+
+
+def test_a_rules_folder_may_be_nested_and_an_irregular_plural(tmp_path):
+    (tmp_path / "bad/hunting_knives").mkdir(parents=True)
+    (tmp_path / "bad/hunting_knives/0.png").write_bytes(png())
+    assert [*examples.load(tmp_path, Policy.of({"rules": {"r": {"any": "hunting knife"}}})).broken.values()] == [{"r"}]

@@ -199,3 +199,15 @@ except TextblindError as error:
     print(error.status)
 """
     assert subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path) == b"503\n"
+
+
+@pytest.mark.parametrize(("white", "highlight"), [(1, 20), (255, 268)])
+def test_a_highlight_does_not_darken_a_float_image(white, highlight):
+    (values := np.asarray(picture()) / 255 * white)[0, 0] = highlight
+    assert difference(decode(values, LIMITS), picture()) < 0.1
+
+
+def test_a_deep_tiff_may_be_inverted_or_have_a_channel_that_is_not_alpha():
+    grey, extra = picture().convert("L"), np.dstack([deep(picture(), 16), np.zeros((64, 96), np.uint16)])
+    assert difference(decode(as_tiff(~deep(grey, 16), photometric="miniswhite"), LIMITS), grey.convert("RGB")) == 0
+    assert difference(decode(as_tiff(extra, photometric="rgb", extrasamples=["unspecified"]), LIMITS), picture()) == 0

@@ -43,3 +43,9 @@ def test_a_wrong_file_gets_the_rule_and_the_cause(tmp_path, text, message):
     (tmp_path / "policy").write_text(text)
     with pytest.raises(TextblindError, match=f"policy: .*{message}"):
         Policy.of(tmp_path / "policy")
+
+
+@pytest.mark.parametrize("nothing", ["", "null", "~", "[]"])
+def test_an_exception_may_be_left_empty(tmp_path, nothing):
+    (tmp_path / "policy").write_text(f"rules:\n  weapon:\n    any: gun\n    unless: {nothing}")
+    assert Policy.of(tmp_path / "policy").rules["weapon"].unless == []

@@ -26,15 +26,21 @@ def put(admin, name, threshold):
     return admin.put(f"/policies/{name}", content=f"rules:\n  r: {{any: [ox], threshold: {threshold}}}").json()
 
 
+def flags(admin):
+    series = 'textblind_policy_flags_total{policy="shop",rule="r",source="picture"}'
+    return float(admin.get("/metrics").text.partition(series)[2].split()[0])
+
+
 def test_versions_reach_every_replica_and_never_change_their_meaning(replicas, check):
     first, second = replicas
     assert put(first, "shop", 0)["policy"] == check(second, "shop").json()["policy"] == "shop@1"
     assert put(first, "shop", 1)["version"] == 2
     eventually(lambda: check(second, "shop").json()["policy"] == "shop@2")
+    before = flags(second)
     assert [check(second, name).json()["flags"] for name in ("shop@1", "shop")] == [["r"], []]
+    eventually(lambda: flags(second) == before + 1)
     assert second.get("/policies").json() == {"policies": [{"name": "shop", "version": 2, "first_version": 1}]}
     assert first.put("/policies/shop", json=second.get("/policies/shop@1").json()).json()["version"] == 3
-    assert 'textblind_policy_flags_total{policy="shop",rule="r",source="picture"} 2.0' in second.get("/metrics").text
 
     assert first.delete("/policies/shop").status_code == 204
     eventually(lambda: check(second, "shop").status_code == 404)
@@ -73,5 +79,8 @@ def test_known_policies_outlast_an_outage_a_restart_and_a_redis_that_lost_them(r
         redis_server.start()
     with replica(redis_url=redis_server.url) as new:
         assert check(new, "kept").json()["policy"] == "kept@1"
+    put(first, "kept", 1), first.delete("/policies/marker")
     redis_server.client.flushall()
-    eventually(lambda: first.get("/policies/kept@1").is_success)
+    eventually(lambda: all(first.get(f"/policies/kept@{version}").is_success for version in (1, 2)))
+    eventually(lambda: redis_server.client.hexists(redis_server.client.keys("*:policies")[0], "marker"))
+    assert put(first, "marker", 0)["version"] == 2

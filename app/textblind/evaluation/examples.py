@@ -2,8 +2,9 @@
 
 import hashlib
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from textblind.inputs.policy import Policy
 from textblind.support.files import read_table
 
 YES, NO = {"1", "1.0", "true", "yes", "y", "x"}, {"", "0", "0.0", "false", "no", "n", "-"}
+PLURALS = ("s", ""), ("es", ""), ("ies", "y"), ("ves", "f"), ("ves", "fe")
 
 
 class Examples(NamedTuple):
@@ -28,19 +30,15 @@ def load(path: Path, policy: Policy) -> Examples:
 
     A label stands for the rule of that name, or else for those that have it among their phrasings.
     """
-    by_phrasing = defaultdict[str, set[str]](set)
-    for name, rule in policy.rules.items():
-        for phrasing in rule.any:
-            by_phrasing[_stem(phrasing)].add(name)
-    meanings = by_phrasing | {_stem(name): {name} for name in policy.rules}
     examples, first_copies = Examples({}, Counter(), []), dict[object, Path]()
     for file, label in _labelled(path, policy):
         if label is None:
             examples.unlabelled.append(file)
             continue
-        parts = [label] if _stem(label) in meanings else re.split("[,;|]", label)
-        named = {label} & {*policy.rules} or {rule for part in parts for rule in meanings.get(_stem(part), ())}
-        examples.other_labels.update([] if named else [label])
+        parts = [label] if _rules_named(label, policy) else re.split("[,;|]", label)
+        found = {part.strip(): _rules_named(part, policy) for part in parts}
+        named = set[str]().union(*found.values())
+        examples.other_labels.update(part for part, rules in found.items() if part and not rules)
         # A copy in a second folder is the same example with a second label.
         examples.broken.setdefault(first_copies.setdefault(_digest(file), file), set()).update(named)
     if not examples.broken:
@@ -57,29 +55,45 @@ def _labelled(path: Path, policy: Policy) -> Iterator[tuple[Path, str | None]]:
         return
     for file in pictures_in([path], each_once=False):
         folders, named = file.relative_to(path).parts[:-1], datasets.RTA_NAME.fullmatch(file.stem)
-        yield file, named["label"] if named else folders[0] if folders else None
+        ruled = [folder for folder in folders if _rules_named(folder, policy)]
+        labels = [named["label"]] if named else ruled or folders[:1]
+        yield from ((file, label) for label in labels) if labels else [(file, None)]
 
 
 def _from_table(table: Path, policy: Policy) -> Iterator[tuple[Path, str]]:
     """The labels are in one column, or each rule has a column of yes and no."""
     rows = read_table(table, required={"file"}, synonyms=datasets.COLUMN_SYNONYMS)
-    headers = {_stem(header): header for _, row in rows for header in row}
-    columns = {name: headers[_stem(name)] for name in policy.rules if _stem(name) in headers}
+    headers = dict.fromkeys(header for _, row in rows for header in row if header not in ("file", ""))
+    columns = {header for header in headers if header != "label" and _rules_named(header, policy)}
     if rows and not (columns or "label" in headers):
         raise InvalidInput(f"{table} has no column named label, and none named after a rule. Add one.")
+    for header in headers:  # a column of yes and no that names no rule is listed like any such label
+        values = {row.get(header, "").lower() for _, row in rows}
+        if header != "label" and values <= YES | NO:
+            columns.add(header)
     for line, row in rows:
         if not row.get("file"):
             raise InvalidInput(f"{table}, line {line}, lacks a file. Fill it in, or remove the line.")
-        cells = {name: row.get(column, "").lower() for name, column in columns.items()}
+        cells = {column: row.get(column, "").lower() for column in sorted(columns)}
         if unclear := [cell for cell in cells.values() if cell not in YES | NO]:
             raise InvalidInput(f"{table}, line {line}, has {quoted(unclear[0])} under a rule. Write yes or no.")
         labels = [*filter(None, [row.get("label")]), *(name for name, cell in cells.items() if cell in YES)]
         yield from ((datasets.file_in(table, row), label) for label in labels or [""])
 
 
-def _stem(label: str) -> str:
-    """Return a key that is equal for `Wine_Bottles` and `wine bottle`."""
-    return re.sub(r"(?<=ss)es$|(?<=[xh])es$|(?<!s)s$", "", identity(re.sub("[_-]", " ", label)))
+def _rules_named(label: str, policy: Policy) -> set[str]:
+    if label in policy.rules:
+        return {label}
+    rules, ours = policy.rules.items(), _singulars(label)
+    by_name = {name for name, _ in rules if ours & _singulars(name)}
+    return by_name or {name for name, rule in rules if any(ours & _singulars(each) for each in rule.any)}
+
+
+@cache
+def _singulars(label: str) -> set[str]:
+    """Return all that `label` may be the plural of, so that `Hunting_Knives` meets `hunting knife`."""
+    plain = identity(re.sub("[_-]", " ", label))
+    return {plain, *(plain.removesuffix(end) + instead for end, instead in PLURALS if plain.endswith(end))}
 
 
 def _digest(file: Path) -> object:

@@ -16,7 +16,7 @@ from textblind.errors import InvalidInput
 
 CHANNELS = (1, 2, 3, 4)  # grey or RGB, with or without alpha
 WHITES = tuple(2**bits - 1 for bits in (8, 10, 12, 14, 16))
-BRIGHTEST_HIGHLIGHT = 16  # in a float image whose white is 1
+FLOAT_WHITES = (1, 4), (255, 300)  # each with the most that all but the brightest values may be
 STRIP = 2**20  # values that are scaled at once, since a float copy of a whole image is large
 
 LEVELS = np.linspace(0, 1, 256, dtype=np.float32)
@@ -53,19 +53,25 @@ def _to_8_bits(values: NDArray[Any]) -> NDArray[np.uint8]:
 
         if values[..., channels].size:
             ranges = np.array([(each.min(), each.max()) for each in map(finite, strips)], float)
-            black, white = _black_and_white(ranges.min(), ranges.max(), is_integer=values.dtype.kind in "ui")
+            black, white = _black_and_white(ranges.min(), ranges.max())
+            if values.dtype.kind in "fb":
+                black, white = _usual_float_range(finite(slice(None, None, 1 + len(values) // 64))) or (black, white)
             for strip in strips:
-                planes[strip, :, channels] = ((finite(strip) - black) * (255 / (white - black))).round()
+                planes[strip, :, channels] = ((finite(strip) - black) * (255 / (white - black))).round().clip(0, 255)
     return planes
 
 
-def _black_and_white(lowest: float, highest: float, *, is_integer: bool) -> tuple[float, float]:
+def _black_and_white(lowest: float, highest: float) -> tuple[float, float]:
     """Guess a channel's range from its values. Scanners store 8 to 14 bits in a file that claims 16."""
     if lowest < 0 or highest > WHITES[-1]:
         return lowest, max(highest, lowest + 1e-6)
-    if not is_integer and highest < BRIGHTEST_HIGHLIGHT:
-        return 0, max(1, highest)
     return 0, next(white for white in WHITES if highest <= white)
+
+
+def _usual_float_range(sample: NDArray[np.float32]) -> tuple[float, float] | None:
+    """Return 0 to 1, or 0 to 255, if the values fit that but for highlights and the overshoot of resizing."""
+    low, high = np.percentile(sample, [2, 98])
+    return next(((0, white) for white, most in FLOAT_WHITES if -0.1 * white <= low and high <= most), None)
 
 
 def to_srgb(image: Image.Image, at_least: int | None = None) -> Image.Image:

@@ -15,6 +15,7 @@ import pi_heif
 import tifffile
 from numpy.typing import NDArray
 from PIL import ExifTags, IcoImagePlugin, Image, PngImagePlugin
+from tifffile import EXTRASAMPLE, PHOTOMETRIC
 
 from textblind.errors import BrokenImage, NotAnImage
 from textblind.inputs import jpeg
@@ -139,9 +140,9 @@ def _open_tiff(data: bytes) -> Opened:
     full = (each.aspage() for each in islice(pages, MOST_TIFF_PAGES) if not each.aspage().is_reduced)
     if (page := next(full, None if pages.first.subifds else pages.first)) is None:
         raise _raw_file()  # its first picture is a thumbnail, and the sensor's data hangs below that
-    if page.photometric in (tifffile.PHOTOMETRIC.CFA, tifffile.PHOTOMETRIC.LINEAR_RAW):
+    if page.photometric in (PHOTOMETRIC.CFA, PHOTOMETRIC.LINEAR_RAW):
         raise _raw_file()
-    is_plain = page.photometric in (tifffile.PHOTOMETRIC.RGB, tifffile.PHOTOMETRIC.MINISBLACK)
+    is_plain = page.photometric in (PHOTOMETRIC.RGB, PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE)
     if is_plain and page.dtype and page.dtype.itemsize > 1:  # Pillow reads few of these, and colour only in 8 bits
         orientation = Image.Exif()
         orientation[ExifTags.Base.Orientation] = page.tags.valueof("Orientation", 1)
@@ -158,7 +159,12 @@ def _tiff_values(page: tifffile.TiffPage, data: bytes) -> NDArray[Any]:
     ends = [start + count for start, count in zip(page.dataoffsets, page.databytecounts, strict=True)]
     if max(ends) > len(data) or len(ends) < prod(page.chunked):  # tifffile would fill the rest in
         raise BrokenImage("The image is cut short. Save or send it again.")
-    return page.asarray(maxworkers=1)
+    values = page.asarray(maxworkers=1)
+    if "S" in page.axes:  # a channel after the colours is alpha only if it says so
+        has_alpha = any(extra != EXTRASAMPLE.UNSPECIFIED for extra in page.extrasamples[:1])
+        used = page.samplesperpixel - len(page.extrasamples) + has_alpha
+        values = np.moveaxis(values, page.axes.index("S"), -1)[..., :used]
+    return ~np.asarray(from_array(values)) if page.photometric == PHOTOMETRIC.MINISWHITE else values
 
 
 def _raw_file() -> NotAnImage:

@@ -44,6 +44,7 @@ class PolicyStore:
         self._redis: Any = redis  # redis-py types every reply as "a value or an awaitable"
         self._index, self._files = key(fingerprint, "policies"), lambda name: key(fingerprint, "policy", name)
         self._latest: dict[str, tuple[Versions, Policy]] = {}  # replaced whole, so it is read without a lock
+        self._seen: dict[str, Versions] = {}  # in Redis, at the last `sync`
         self._earlier = LRUCache[tuple[str, int], Policy](EARLIER_IN_MEMORY)
         self._syncing, self._remembering = Lock(), Lock()
 
@@ -114,15 +115,13 @@ class PolicyStore:
         """Copy each policy's latest version into memory. If Redis has lost a policy, give it back."""
         with self._syncing:
             stored, latest = self.versions(), {}
+            for name, versions in self._seen.items():
+                if stored.get(name, Versions()).latest < versions.latest:
+                    self._restore(name, versions)
+                    stored[name] = versions
+            self._seen = stored
             for name, (versions, policy) in self._latest.items():
-                if name not in stored:
-                    log.warning(
-                        "Redis had lost the policy %s, so its version %d is stored again", name, versions.latest
-                    )
-                    self._redis.hsetnx(self._files(name), versions.latest, policy.model_dump_json(exclude_unset=True))
-                    self._redis.hsetnx(self._index, name, json.dumps([versions.latest, versions.latest]))
-                    latest[name] = versions, policy
-                elif stored[name].latest != versions.latest:  # callers may go on naming it
+                if stored[name].latest != versions.latest:  # callers may go on naming it
                     with self._remembering:
                         self._earlier[name, versions.latest] = policy
             for name, versions in stored.items():
@@ -130,6 +129,23 @@ class PolicyStore:
                 if versions and (copy := copy if known == versions else self._read(name, versions.latest)):
                     latest[name] = versions, copy
             self._latest = latest
+
+    def _restore(self, name: str, versions: Versions) -> None:
+        """Store the numbers that were last seen, also a deleted policy's, and each version that is in memory."""
+        with self._remembering:
+            copies = {version: policy for (other, version), policy in self._earlier.items() if other == name}
+        if name in self._latest:
+            copies[self._latest[name][0].latest] = self._latest[name][1]
+
+        def restore(transaction: Any) -> None:
+            if self.versions().get(name, Versions()).latest < versions.latest:
+                log.warning("Redis had lost versions of the policy %s, so they are stored again", name)
+                transaction.multi()
+                for version in filter(versions.__contains__, copies):
+                    transaction.hset(self._files(name), version, copies[version].model_dump_json(exclude_unset=True))
+                transaction.hset(self._index, name, json.dumps(versions))
+
+        self._redis.transaction(restore, self._index)
 
     def follow(self) -> None:
         """Call `sync` for ever."""

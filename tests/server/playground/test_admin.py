@@ -25,8 +25,8 @@ def admin(visitor):
 
 
 def start_mining(admin, reader, samples):
-    admin.page.get_by_label("Seed").fill(str(GOOD_SEED))
-    admin.page.get_by_label("Samples").fill(str(samples))
+    for name, number in ("Seed", GOOD_SEED), ("Samples", samples):  # in Firefox, `fill` appends to a number
+        admin.page.get_by_label(name).evaluate("(field, number) => (field.value = number)", number)
     admin.page.get_by_label("Vocabulary").fill("\n".join(reader.words))
     admin.page.get_by_role("button", name="Start mining").click()
 

@@ -5,6 +5,7 @@ from PIL import ExifTags, Image
 from playwright.sync_api import expect
 
 from inputs.pictures import claiming_png, difference, encoded, picture, png
+from server.playground.visitor import chromium_only
 from textblind import Settings
 from textblind.inputs.images import decode
 
@@ -61,6 +62,7 @@ def test_a_heic_photo_takes_a_note_like_any_other(data, visitor):
     assert difference(visitor.picture(), bare) > 1
 
 
+@chromium_only
 def test_a_photo_can_be_dropped_or_pasted(visitor):
     for seed, kind in enumerate(["drop", "paste"]):
         assert visitor.page.evaluate(HAND_OVER, [kind, list(png(seed))])
