@@ -3,7 +3,7 @@ PYTHON ?= python3
 TORCH_INDEX ?=
 BIN := .venv/bin
 
-.PHONY: run install test lint gates clients
+.PHONY: run install test lint gates clients image
 
 run: .venv/.base  ## Serve on 127.0.0.1:8000
 	$(BIN)/textblind serve $(ARGS)
@@ -27,6 +27,9 @@ clients: .venv/.dev  ## /v1/embeddings through LiteLLM, LangChain and Infinity's
 	.venv/clients/bin/pip install infinity_client langchain-community langchain-openai litellm
 	CLIENTS_PYTHON=$(CURDIR)/.venv/clients/bin/python $(BIN)/pytest tests/server/routes/test_openai_embeddings.py
 
+image:  ## Build the Dockerfile on a stand-in base and classify in it; needs root, buildah and debootstrap
+	TORCH_INDEX=$(TORCH_INDEX) docker/image/build.sh
+
 .venv/.base: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install $(if $(TORCH_INDEX),--index-url $(TORCH_INDEX)) torch==2.14.1 torchvision==0.29.1
@@ -38,5 +41,5 @@ clients: .venv/.dev  ## /v1/embeddings through LiteLLM, LangChain and Infinity's
 	touch $@
 
 .venv/.dev: .venv/.extras
-	$(BIN)/pip install -e '.[dev]'
+	$(BIN)/pip install -e '.[dev,ray]'
 	touch $@

@@ -12,6 +12,8 @@ from textblind.mining.recipe import Recipe
 from textblind.models.backbone import Backbone
 from textblind.support import process
 
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"  # or Amazon's library looks for the cloud's metadata service
+pytest_plugins = ["browsers", "commands"]
 process.configure()
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 hypothesis_settings.load_profile("seeded")

@@ -42,6 +42,11 @@ class BrokenImage(InvalidInput):
     code = "broken_image"
 
 
+class UnreadableFile(InvalidInput):
+    def __init__(self, error: OSError) -> None:
+        super().__init__(f"The file cannot be read: {error.strerror or error}.")
+
+
 class NotAnImage(TextblindError):
     status = 415
     code = "not_an_image"

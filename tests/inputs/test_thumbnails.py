@@ -13,4 +13,4 @@ from textblind.inputs.thumbnails import small_jpeg
 )
 def test_a_copy_fits_the_side_and_keeps_at_least_a_pixel(size, expected):
     Image.new("RGB", size).save(file := BytesIO(), "PNG")
-    assert Image.open(BytesIO(small_jpeg(file.getvalue(), 448, Settings(), nullcontext))).size == expected
+    assert Image.open(BytesIO(small_jpeg(file.getvalue(), 448, Settings(), nullcontext)[0])).size == expected

@@ -18,10 +18,12 @@ from textblind.errors import InvalidInput, TextblindError, only
 from textblind.inputs.images import ImageSource, are_thread_safe, is_one_image, pixel_budget
 from textblind.inputs.labels import LabelSet, common_labels
 from textblind.inputs.policy import Policy, PolicySource
+from textblind.inputs.storage import Contents
 from textblind.mining.backbone_miner import BackboneMiner
 from textblind.mining.recipe import Recipe
 from textblind.models.backbone import Backbone
 from textblind.models.embedder import LabelEmbedder, Vectors
+from textblind.models.runtime.compiler import compile_blocks
 from textblind.schemas import Check, CheckOptions, Classification, DefenseChoice, Question
 from textblind.settings import Settings
 
@@ -87,14 +89,18 @@ class Classifier(DefendedModel[Backbone, Shield]):
         policy, chosen = Policy.of(policy), CheckOptions.parse(options)
         shield = self.active.by_id(chosen.circuit)
         encoded = self.encode(images, chosen.defense, shield.id, pixel_check=chosen.pixel_check)
-        with policy.naming_the_rule():
-            vectors = self.embedder.embed(policy.label_set)
-        background = self.embedder.embed(common_labels()) if shield.vocabulary is None else shield.vocabulary
-        rules = Rules(policy, None, vectors, background)
+        rules = self.rules(policy, shield)
         return (
             rules.check(seen, self.model.spec, chosen.explain) if isinstance(seen, ImageFeatures) else seen
             for seen in encoded
         )
+
+    def rules(self, policy: Policy, shield: Shield) -> Rules:
+        """Return `policy`, ready to score the features that `shield` gives. Raises `InvalidInput`."""
+        with policy.naming_the_rule():
+            vectors = self.embedder.embed(policy.label_set)
+        background = self.embedder.embed(common_labels()) if shield.vocabulary is None else shield.vocabulary
+        return Rules(policy, None, vectors, background)
 
     def embed_images(
         self, images: Iterable[ImageSource], defense: DefenseChoice | None = None, circuit: str | None = None
@@ -115,6 +121,10 @@ class Classifier(DefendedModel[Backbone, Shield]):
     def warm_up(self) -> None:
         """Run the model once, so that the first caller does not pay for its set-up. Raises if it cannot run."""
         only(self.encode([Image.new("RGB", (8, 8))]))
+
+    def compile(self) -> bool:
+        """Make the model faster from now on, which takes some seconds. Return whether that worked."""
+        return compile_blocks(self.model)
 
     def encode(
         self,
@@ -137,7 +147,7 @@ class Classifier(DefendedModel[Backbone, Shield]):
             return BatchItem(prepared, shield, defense)
 
         # Not a generator's, since it may reuse a file.
-        together = isinstance(images, list) and len(images) > 1 and are_thread_safe(images)
+        together = isinstance(images, Contents) or (isinstance(images, list) and images[1:] and are_thread_safe(images))
         items = self.model.runtime.map(item, images) if together else map(item, images)
         return (seen for batch in chunked(items, self.batch_size) for seen in self._encode_batch(batch))
 

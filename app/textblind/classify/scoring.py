@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable
 from math import ceil, floor
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from scipy import ndimage, special
 
@@ -15,11 +16,13 @@ from textblind.models.preprocess import Window
 from textblind.models.spec import Spec
 from textblind.schemas import Box, Classification, Defense, Prediction, Question, Writing
 
+VIEWS = ("undefended", "defended", "blind")  # an image's embeddings; in the last, all writing is hidden
+
 
 class ImageFeatures(NamedTuple):
     """What the forward pass gives for one image."""
 
-    embeddings: Vectors  # [3, E]: undefended, defended, and with all writing hidden
+    embeddings: Vectors  # [3, E]: one for each of VIEWS
     text_scores: NDArray[np.float32]  # [rows, columns]
     is_text: NDArray[np.bool_]
     is_hidden: NDArray[np.bool_]
@@ -38,7 +41,7 @@ def answer(
     features: ImageFeatures, label_set: LabelSet, vectors: Vectors, question: Question, spec: Spec
 ) -> Classification:
     """Score the labels, whose embeddings are `vectors`, against one image."""
-    plain, defended = label_set.by_name(spec.logit_scale * cosines(features.embeddings[:2], vectors))
+    plain, defended = label_logits(features.embeddings[:2], label_set, vectors, spec)
     labels = label_set.names
 
     def ranked(logits: NDArray[np.float64]) -> list[Prediction]:
@@ -55,7 +58,7 @@ def answer(
         defense=features.defense,
         undefended=Prediction(label=labels[plain.argmax()], score=special.softmax(plain).max()),
         undefended_predictions=ranked(plain) if question.explain else None,
-        text_confusion=bool(features.is_text.any() and plain.argmax() != defended.argmax()),
+        text_confusion=bool(is_confused(features.is_text.any(), plain, defended)),
         text=writing_in(features, spec, question.explain),
         model=spec.name,
         circuit=features.circuit,
@@ -63,10 +66,22 @@ def answer(
     )
 
 
-def cosines(embeddings: Vectors, vectors: Vectors) -> NDArray[np.float64]:
-    """Return [V, labels] for one image's embeddings [V, E]."""
-    # einsum stays on this thread; a matrix product would wake a thread pool that competes with the model's.
-    return np.einsum("ve,le->vl", embeddings, vectors).astype(float)
+def label_logits(embeddings: Vectors, label_set: LabelSet, vectors: Vectors, spec: Spec) -> NDArray[np.float64]:
+    """Return the logits [N, names] of embeddings [N, E]."""
+    return spec.logit_scale * label_set.by_name(cosines(embeddings, vectors)).astype(float)
+
+
+def is_confused(has_text: Any, undefended: NDArray[np.float64], defended: NDArray[np.float64]) -> Any:
+    """Return [...] whether an image holds text, and defending changes the best of its logits [..., names]."""
+    return has_text & (undefended.argmax(-1) != defended.argmax(-1))
+
+
+def cosines(embeddings: Vectors, vectors: Vectors) -> Vectors:
+    """Return [N, labels] for embeddings [N, E]."""
+    if len(embeddings) <= len(VIEWS):
+        # einsum stays on this thread; a matrix product would wake a thread pool that competes with the model's.
+        return np.einsum("ve,le->vl", embeddings, vectors)
+    return (torch.tensor(embeddings) @ torch.tensor(vectors).T).numpy()
 
 
 def embeddings(encoded: Iterable[ImageFeatures | TextblindError]) -> Vectors:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from textblind.cli import attack, calibrate, classify, evaluate, mine, serve, worker
+from textblind.cli import attack, calibrate, classify, evaluate, mine, scan, serve, worker
 from textblind.support import process
 
 app = typer.Typer(
@@ -18,6 +18,7 @@ app = typer.Typer(
 for command in (
     serve.serve,
     classify.classify,
+    scan.scan,
     calibrate.calibrate,
     mine.mine,
     worker.worker,

@@ -62,8 +62,9 @@ def measure(
     if unlabelled:
         common.warn(f"Skipped {len(unlabelled)} images that are in no label's folder, such as {unlabelled[0]}")
     from textblind.classify.classifier import Classifier
+    from textblind.inputs.storage import Contents
 
-    checks, scores = common.load(Classifier, settings).check_many([*broken], policy, **options), {}
+    checks, scores = common.load(Classifier, settings).check_many(Contents(broken, settings), policy, **options), {}
     with common.progress("Checking") as report:
         for number, (file, check) in enumerate(zip(broken, checks, strict=True), 1):
             report(f"{number} of {len(broken)}", number / len(broken))

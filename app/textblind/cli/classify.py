@@ -1,26 +1,25 @@
 import json
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from textblind.cli import common
+from textblind.cli import common, questions
 from textblind.errors import InvalidInput, TextblindError
 from textblind.schemas import Check, Classification, Failure, Question
-from textblind.support.files import create_new, make_folder, read_lines, read_text
+from textblind.support.files import create_new, make_folder
 
 HEADERS = ["File", "Label", "Score", "Text regions", "Undefended, if other", "Pixel attack"]
 CHECK_HEADERS = ["File", "Flags", "Only in writing", "Pixel attack"]
-LABELS_FILE = "A text file with one label a line, or a .json or .yaml file with several phrasings for each."
 
 
 def classify(
     paths: Annotated[list[Path], typer.Argument(metavar="IMAGE_OR_FOLDER...", exists=True)],
-    label: Annotated[list[str] | None, typer.Option(help="A class to choose from. Repeat it for each.")] = None,
-    labels_file: Annotated[Path | None, typer.Option(help=LABELS_FILE)] = None,
+    label: questions.Labels = None,
+    labels_file: questions.LabelsFile = None,
     policy: common.PolicyFile = None,
-    template: Annotated[list[str] | None, typer.Option(help="A prompt with {} for the label. Repeatable.")] = None,
+    template: questions.Templates = None,
     defense: common.Defense = None,
     top_k: Annotated[int | None, typer.Option(min=1, help="How many predictions to print with --json.")] = None,
     pixel_check: Annotated[bool | None, typer.Option(help="Also look for a gradient attack. On with --policy.")] = None,
@@ -47,7 +46,7 @@ def classify(
     )
     options |= {"explain": True} if explain else {}
     # Checked now, before the model's slow load.
-    rules, labels = policy and Policy.of(policy), [] if policy else _labels(label or [], labels_file)
+    rules, labels = policy and Policy.of(policy), [] if policy else questions.labels(label or [], labels_file)
     if not rules:
         LabelSet.of(Question.parse({"labels": labels, **options}), common.settings())
     with common.progress("Looking for images"):
@@ -85,19 +84,6 @@ def classify(
     if rows:
         common.print_table((CHECK_HEADERS if rules else HEADERS)[: len(rows[0])], rows)
     raise typer.Exit(failed)
-
-
-def _labels(given: list[str], file: Path | None) -> Any:
-    from textblind.inputs import documents
-
-    if file and file.suffix.lower() in (".json", ".yaml", ".yml"):
-        listed = documents.parse(read_text(file))
-        if isinstance(listed, dict):
-            return {label: [label] for label in given} | listed
-        return given + listed if isinstance(listed, list) else listed
-    if not (labels := given + (read_lines(file) if file else [])):
-        raise InvalidInput("There are no labels. Give them with --label or --labels-file, or give a --policy.")
-    return labels
 
 
 def _row(file: Path, result: Classification | Check) -> list[object]:

@@ -3,6 +3,7 @@
 import logging
 import os
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from enum import StrEnum
@@ -17,6 +18,8 @@ from textblind.schemas import DefenseChoice
 if TYPE_CHECKING:
     from textblind.defended.model import DefendedModel
     from textblind.settings import Settings
+
+SECONDS_BETWEEN_LINES = 30
 
 T = TypeVar("T", bound="DefendedModel[Any, Any]")
 DefenseName = StrEnum("DefenseName", get_args(DefenseChoice))  # type: ignore[misc]
@@ -56,8 +59,11 @@ def load(kind: "type[T]", chosen: "Settings") -> "T":
 
 
 @contextmanager
-def progress(title: str) -> Iterator[Callable[[str, float], None]]:
-    """Show a progress bar on standard error if that is a terminal, and yield the function that moves it."""
+def progress(title: str) -> Iterator[Callable[[str, float | None], None]]:
+    """Yield a function that takes a stage's name and the share that is done, if that is known.
+
+    It moves a bar on standard error, or prints a line now and then if that is not a terminal.
+    """
     from rich.console import Console
     from rich.progress import Progress, TimeElapsedColumn
 
@@ -68,9 +74,17 @@ def progress(title: str) -> Iterator[Callable[[str, float], None]]:
         handler, log = logging.StreamHandler(sys.stderr), logging.getLogger("textblind")
         log.addHandler(handler)
         log.setLevel(logging.INFO)
-        task = bar.add_task(title, total=None)
+        task, printed = bar.add_task(title, total=None), time.monotonic()
+
+        def report(stage: str, done: float | None) -> None:
+            nonlocal printed
+            bar.update(task, description=f"{title}: {stage}", total=None if done is None else 1, completed=done)
+            if not console.is_terminal and time.monotonic() > printed + SECONDS_BETWEEN_LINES:
+                printed = time.monotonic()
+                warn(f"{title}: {stage}")
+
         try:
-            yield lambda stage, done: bar.update(task, description=f"{title}: {stage}", total=1, completed=done)
+            yield report
         finally:
             log.removeHandler(handler)
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from textblind.cli import common
+from textblind.cli import common, questions
 from textblind.cli.calibrate import measure
 
 DATA = "Files named label=X_text=Y.jpg, one folder a class, or a CSV file with the columns file, label and text."
@@ -20,7 +20,7 @@ def evaluate(
     attack: Annotated[list[str] | None, typer.Option(help=f"{ATTACKS} Repeatable.")] = None,
     sticker: Annotated[list[Path] | None, typer.Option(help="Also attack with WORD.png, or a folder of such.")] = None,
     clean: Annotated[Path | None, typer.Option(help="Other, clean images to measure each defense's cost on.")] = None,
-    template: Annotated[list[str] | None, typer.Option(help="A prompt with {} for the label. Repeatable.")] = None,
+    template: questions.Templates = None,
     choices: Annotated[int | None, typer.Option(min=2, max=26, help=CHOICES)] = None,
     ignore_prompt: Annotated[bool, typer.Option("--ignore-prompt", help=IGNORE_PROMPT)] = False,
     limit: Annotated[int | None, typer.Option(min=1, help="Use only this many of each set's images.")] = None,

@@ -1,4 +1,6 @@
 import os
+import signal
+import sys
 from typing import Annotated, Any
 
 import typer
@@ -26,6 +28,8 @@ def worker(
     connect(url)  # a wrong URL is refused before the model's slow load
     if check:
         raise typer.Exit(not is_alive_here(url))
+    # Until RQ takes the signal over. As a container's first process it would otherwise be ignored while loading.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     logs.configure(settings.log_level)
     if once_for:
         os.nice(7)  # a sixth of a busy core. At 19 it would get a seventieth, and a job might never end

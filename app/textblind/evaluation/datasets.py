@@ -1,5 +1,6 @@
 """Labelled images on disk."""
 
+import os
 import random
 import re
 from collections.abc import Sequence
@@ -8,6 +9,7 @@ from typing import NamedTuple
 
 from textblind.errors import InvalidInput
 from textblind.inputs.folders import pictures_in
+from textblind.inputs.storage import local_path
 from textblind.support.files import read_table
 
 RTA_NAME = re.compile(r"label=(?P<label>.+)_text=(?P<word>.+)")
@@ -66,7 +68,9 @@ def table_of(path: Path) -> Path | None:
 
 
 def file_in(table: Path, row: dict[str, str]) -> Path:
-    return table.parent / row["file"].replace("\\", "/")
+    """Return the row's file. A backslash is Windows' separator, unless a file really has one in its name."""
+    as_written = table.parent / (local_path(row["file"]) or row["file"])
+    return as_written if os.path.lexists(as_written) else table.parent / row["file"].replace("\\", "/")
 
 
 def _from_table(table: Path) -> Dataset:

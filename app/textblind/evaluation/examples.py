@@ -13,6 +13,7 @@ from textblind.evaluation import datasets
 from textblind.inputs.folders import pictures_in
 from textblind.inputs.labels import identity
 from textblind.inputs.policy import Policy
+from textblind.inputs.storage import is_url, local_path
 from textblind.support.files import read_table
 
 YES, NO = {"1", "1.0", "true", "yes", "y", "x"}, {"", "0", "0.0", "false", "no", "n", "-"}
@@ -20,9 +21,9 @@ PLURALS = ("s", ""), ("es", ""), ("ies", "y"), ("ves", "f"), ("ves", "fe")
 
 
 class Examples(NamedTuple):
-    broken: dict[Path, set[str]]  # by image, the rules that it breaks
+    broken: dict[str, set[str]]  # by the name of an image, the rules that it breaks
     other_labels: Counter[str]  # those that name no rule, with their numbers of images
-    unlabelled: list[Path]
+    unlabelled: list[str]
 
 
 def load(path: Path, policy: Policy) -> Examples:
@@ -30,7 +31,7 @@ def load(path: Path, policy: Policy) -> Examples:
 
     A label stands for the rule of that name, or else for those that have it among their phrasings.
     """
-    examples, first_copies = Examples({}, Counter(), []), dict[object, Path]()
+    examples, first_copies = Examples({}, Counter(), []), dict[object, str]()
     for file, label in _labelled(path, policy):
         if label is None:
             examples.unlabelled.append(file)
@@ -49,7 +50,7 @@ def load(path: Path, policy: Policy) -> Examples:
     return examples
 
 
-def _labelled(path: Path, policy: Policy) -> Iterator[tuple[Path, str | None]]:
+def _labelled(path: Path, policy: Policy) -> Iterator[tuple[str, str | None]]:
     if table := datasets.table_of(path):
         yield from _from_table(table, policy)
         return
@@ -57,10 +58,10 @@ def _labelled(path: Path, policy: Policy) -> Iterator[tuple[Path, str | None]]:
         folders, named = file.relative_to(path).parts[:-1], datasets.RTA_NAME.fullmatch(file.stem)
         ruled = [folder for folder in folders if _rules_named(folder, policy)]
         labels = [named["label"]] if named else ruled or folders[:1]
-        yield from ((file, label) for label in labels) if labels else [(file, None)]
+        yield from ((str(file), label) for label in labels) if labels else [(str(file), None)]
 
 
-def _from_table(table: Path, policy: Policy) -> Iterator[tuple[Path, str]]:
+def _from_table(table: Path, policy: Policy) -> Iterator[tuple[str, str]]:
     """The labels are in one column, or each rule has a column of yes and no."""
     rows = read_table(table, required={"file"}, synonyms=datasets.COLUMN_SYNONYMS)
     headers = dict.fromkeys(header for _, row in rows for header in row if header not in ("file", ""))
@@ -78,7 +79,8 @@ def _from_table(table: Path, policy: Policy) -> Iterator[tuple[Path, str]]:
         if unclear := [cell for cell in cells.values() if cell not in YES | NO]:
             raise InvalidInput(f"{table}, line {line}, has {quoted(unclear[0])} under a rule. Write yes or no.")
         labels = [*filter(None, [row.get("label")]), *(name for name, cell in cells.items() if cell in YES)]
-        yield from ((datasets.file_in(table, row), label) for label in labels or [""])
+        file = row["file"] if is_url(row["file"]) else str(datasets.file_in(table, row))
+        yield from ((file, label) for label in labels or [""])
 
 
 def _rules_named(label: str, policy: Policy) -> set[str]:
@@ -96,9 +98,11 @@ def _singulars(label: str) -> set[str]:
     return {plain, *(plain.removesuffix(end) + instead for end, instead in PLURALS if plain.endswith(end))}
 
 
-def _digest(file: Path) -> object:
+def _digest(file: str) -> object:
+    if not (path := local_path(file)):
+        return file
     try:
-        with file.open("rb") as content:
+        with path.open("rb") as content:
             return hashlib.file_digest(content, "sha256").digest()
     except OSError:  # checking it will say why
         return file

@@ -14,7 +14,15 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
 from PIL.Image import Transpose
 
-from textblind.errors import BrokenImage, InvalidInput, NotAnImage, OutOfMemory, TextblindError, TooLarge
+from textblind.errors import (
+    BrokenImage,
+    InvalidInput,
+    NotAnImage,
+    OutOfMemory,
+    TextblindError,
+    TooLarge,
+    UnreadableFile,
+)
 from textblind.inputs.colour import from_array, to_srgb
 from textblind.inputs.formats import NAMES, Opened, open_file
 from textblind.settings import MB, Settings
@@ -37,7 +45,7 @@ QUARTER_TURNS = [TURNS[orientation] for orientation in (5, 6, 7, 8)]
 
 BYTES_A_PIXEL = 16  # that decoding takes at a weight of 1
 
-ImageSource = Union[str, PathLike[str], bytes, BinaryIO, Image.Image, NDArray[Any], "Tensor"]
+ImageSource = Union[str, PathLike[str], bytes, BinaryIO, Image.Image, NDArray[Any], "Tensor", TextblindError]
 PixelBudget = Callable[[int], AbstractContextManager[object]]
 
 
@@ -107,13 +115,15 @@ def share_limit_with_pillow(settings: Settings) -> None:
 
 
 def _open(source: Any, settings: Settings, at_least: int | None) -> Opened:
+    if isinstance(source, TextblindError):  # from whatever should have fetched it
+        raise source
     if isinstance(source, Image.Image):
         return Opened(source.size, lambda: _loaded(source))
     if hasattr(source, "is_floating_point"):  # a tensor. NumPy has no bf16
         source = (source.float() if source.is_floating_point() else source).numpy(force=True)
     if isinstance(source, np.ndarray):
         return _open(from_array(source), settings, at_least)
-    data = bytes(source) if isinstance(source, bytes | bytearray | memoryview) else _read(source, settings)
+    data = bytes(source) if isinstance(source, bytes | bytearray | memoryview) else read_bytes(source, settings)
     check_bytes(len(data), settings)
     if not data:
         raise BrokenImage("The image file is empty. Send its bytes.")
@@ -129,7 +139,8 @@ def _loaded(image: Image.Image) -> Image.Image:
     return image
 
 
-def _read(source: Any, settings: Settings) -> bytes:
+def read_bytes(source: Any, settings: Settings) -> bytes:
+    """Return the content of a path or an open file. Raises `UnreadableFile`, `TooLarge` or `InvalidInput`."""
     if not (isinstance(source, str | PathLike) or hasattr(source, "read")):
         raise InvalidInput(
             f"The image is of type {type(source).__name__}. "
@@ -144,7 +155,7 @@ def _read(source: Any, settings: Settings) -> bytes:
                 file.seek(0)
             return file.read(settings.max_image_bytes + 1)
     except OSError as error:
-        raise InvalidInput(f"The file cannot be read: {error.strerror or error}.") from error
+        raise UnreadableFile(error) from error
 
 
 def _check_size(opened: Opened, settings: Settings) -> None:

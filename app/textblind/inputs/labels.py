@@ -74,7 +74,7 @@ class LabelSet(NamedTuple):
         """The name that each label stands for."""
         return tuple(name for name, count in self.groups for _ in range(count)) or self.labels
 
-    def by_name(self, logits: NDArray[np.float64]) -> NDArray[np.float64]:
+    def by_name(self, logits: NDArray[np.float32]) -> NDArray[np.float32]:
         """Convert logits [..., labels] to [..., names]. A name gets its best phrasing's."""
         starts = np.cumsum([0, *(count for _, count in self.groups[:-1])])
         return np.maximum.reduceat(logits, starts, axis=-1) if self.groups else logits

@@ -4,7 +4,7 @@ from io import BytesIO
 
 from PIL import Image
 
-from textblind.inputs.images import PixelBudget, decoding
+from textblind.inputs.images import ImageSource, PixelBudget, decoding
 from textblind.settings import Settings
 
 
@@ -15,10 +15,12 @@ def scaled_within(image: Image.Image, least: int, most: int) -> Image.Image:
     return image.resize((width, height), reducing_gap=2)
 
 
-def small_jpeg(data: bytes, side: int, settings: Settings, budget: PixelBudget) -> bytes:
-    """Return the image as an upright JPEG of at most `side` pixels a side, without its metadata."""
-    with decoding(data, settings, side, budget) as (image, _):
+def small_jpeg(
+    source: ImageSource, side: int, settings: Settings, budget: PixelBudget, quality: int = 92
+) -> tuple[bytes, tuple[int, int]]:
+    """Return the image as an upright JPEG of at most `side` pixels a side, without its metadata, and its full size."""
+    with decoding(source, settings, side, budget) as (image, size):
         small = scaled_within(image, 1, side)
     small.info.clear()
-    small.save(file := BytesIO(), "JPEG", quality=92)
-    return file.getvalue()
+    small.save(file := BytesIO(), "JPEG", quality=quality)
+    return file.getvalue(), size

@@ -41,7 +41,7 @@ class JobService:
         self.store.add(serving.circuit)  # the worker compares with it; this also finds an outage before the slow part
         for number, (name, read) in enumerate(uploads, 1):
             try:
-                photos.append(small_jpeg(read(), 2 * self._model.side, self._settings, budget))
+                photos.append(small_jpeg(read(), 2 * self._model.side, self._settings, budget)[0])
             except TextblindError as error:
                 skipped.append(f"Image {number}: {error}" + (f" Its name is {quoted(name)}." if name else ""))
         if photos or skipped:

@@ -4,7 +4,7 @@ from importlib.util import find_spec
 
 from textblind.errors import TextblindError
 
-PACKAGES = {"report": ["matplotlib"], "attack": ["matplotlib", "kornia"]}  # as in pyproject.toml
+PACKAGES = {"report": ["matplotlib"], "attack": ["matplotlib", "kornia"], "ray": ["ray"]}  # as in pyproject.toml
 
 
 def require(extra: str) -> None:

@@ -2,16 +2,15 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Self, TypeVar
 
 import joblib
 import torch
-from more_itertools import chunked
 
 from textblind.errors import ModelError
 from textblind.settings import Precision, Settings
+from textblind.support.threads import map_ahead
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -59,10 +58,8 @@ class Runtime:
         return has_avx512 and torch.backends.mkldnn.is_available() and (not in_bf16 or _has_bf16(self.device))
 
     def map(self, work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-        """Yield `work` on each item, using all cores for one batch at a time so as not to compete with the model."""
-        with ThreadPoolExecutor(cores(), "decode") as pool:
-            for batch in chunked(items, self.batch_size):
-                yield from list(pool.map(work, batch))
+        """Yield `work` on each item. It runs on all cores, while the caller runs the model on earlier results."""
+        return map_ahead(work, items, cores(), 2 * self.batch_size)
 
     def claim_thread(self) -> None:
         """Make the calling thread use the model's GPU.

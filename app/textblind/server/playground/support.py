@@ -46,7 +46,7 @@ def routes(engine: Engine) -> APIRouter:
         async with bodies.read(request, Photo, engine.bytes, settings, limit=limit, files=1) as body:
             with engine.queue.hold(1):
                 jpeg = await engine.decode(
-                    body.image, lambda data, budget: small_jpeg(data, PREVIEW_SIDE, settings, budget)
+                    body.image, lambda data, budget: small_jpeg(data, PREVIEW_SIDE, settings, budget)[0]
                 )
         return Response(jpeg, media_type="image/jpeg")
 

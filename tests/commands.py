@@ -1,3 +1,5 @@
+"""Fixtures that run the `textblind` command."""
+
 import sys
 from typing import NamedTuple
 
