@@ -1,4 +1,5 @@
-FROM python:3.11-slim-bookworm AS base
+ARG BASE=python:3.11-slim-bookworm
+FROM $BASE AS base
 ENV PATH=/opt/venv/bin:$PATH
 
 FROM base AS build
