@@ -11,7 +11,7 @@ run: .venv/.base  ## Serve on 127.0.0.1:8000
 install: .venv/.extras  ## Also what `attack` and `evaluate --report` need
 
 test: .venv/.dev  ## All tests; those that need TEXTBLIND_TEST_DATA skip without it
-	$(BIN)/pytest $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

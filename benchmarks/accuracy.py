@@ -1,6 +1,5 @@
 """Scores several circuits and defenses on the same images, with one pass of the trunk."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -23,6 +22,8 @@ class Result(NamedTuple):
     scores: dict[str, Score]  # by method
     logits: dict[str, torch.Tensor]  # [images, labels], up to a factor
     labels: tuple[str, ...]
+    embeddings: dict[str, torch.Tensor]
+    vectors: torch.Tensor  # of the labels
 
     def __getitem__(self, method: str) -> Score:
         return self.scores[method]
@@ -38,22 +39,36 @@ def methods_of(classifier: Classifier, *defenses: str) -> dict[str, Method]:
     return {name: (shield, classifier.active.defense(name, shield)) for name in ("none", "redirect", "auto", *defenses)}
 
 
-@torch.inference_mode()
 def score(evaluator: ZeroShot, cases: Iterable[Case], methods: dict[str, Method]) -> Result:
-    backbone, layers = (
-        evaluator.classifier.model,
-        {layer for shield, _ in methods.values() for layer in shield.layers},
-    )
-    scorers, logits = {name: Scorer(evaluator.labels) for name in methods}, defaultdict(list)
+    backbone = evaluator.classifier.model
+    layers = {layer for shield, _ in methods.values() for layer in shield.layers}
+
+    @torch.inference_mode()
+    def embed(part: list[Case]) -> dict[str, torch.Tensor]:
+        trace = backbone.tower.trace(backbone.inputs([case.image for case in part]), layers)
+        return {
+            name: shield.defend(trace, [defense] * len(part)).embeddings[:, int(defense != "none")].cpu()
+            for name, (shield, defense) in methods.items()
+        }
+
+    samples, parts = [], []
     for batch in chunked(cases, evaluator.classifier.batch_size):
-        trace = backbone.tower.trace(backbone.inputs([case.image for case in batch]), layers)
-        for name, (shield, defense) in methods.items():
-            embeddings = shield.defend(trace, [defense] * len(batch)).embeddings[:, int(defense != "none")]
-            for case, row in zip(batch, embeddings.cpu() @ evaluator.vectors.T, strict=True):
-                scorers[name].add(row, case.sample)
-                logits[name].append(row)
-    scores = {name: tally.score(name) for name, tally in scorers.items()}
-    return Result(scores, {name: torch.stack(rows) for name, rows in logits.items()}, evaluator.labels)
+        samples += [case.sample for case in batch]
+        parts += backbone.runtime.in_streams(embed, batch)
+    embeddings = {name: torch.cat([part[name] for part in parts]) for name in methods}
+    return result_of(embeddings, samples, evaluator.labels, evaluator.vectors)
+
+
+def result_of(
+    embeddings: dict[str, torch.Tensor], samples: list[datasets.Sample], labels: tuple[str, ...], vectors: torch.Tensor
+) -> Result:
+    logits, scores = {name: rows @ vectors.T for name, rows in embeddings.items()}, {}
+    for name, rows in logits.items():
+        scorer = Scorer(labels)
+        for row, sample in zip(rows, samples, strict=True):
+            scorer.add(row, sample)
+        scores[name] = scorer.score(name)
+    return Result(scores, logits, labels, embeddings, vectors)
 
 
 def score_sets(classifier: Classifier, names: Sequence[str], methods: dict[str, Method]) -> dict[str, Result]:

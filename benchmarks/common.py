@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from textblind.evaluation.scorer import Score
 
 CAT = Path(__file__).parents[1] / "docs" / "images" / "cat.jpg"
+SIGLIP_2 = "google/siglip2-base-patch16-224"
 
 
 def data() -> Path:
@@ -35,8 +36,9 @@ def cpu() -> str:
     import torch
 
     facts = torch.cpu.get_capabilities()
-    units = [name for name in ("amx_bf16", "avx512_bf16") if facts.get(name)] or ["no bf16 units"]
-    return f"{facts['cpu_name']}, {len(os.sched_getaffinity(0))} cores, {', '.join(units)}"
+    units = [name for name in ("avx_vnni", "avx512_vnni", "avx512_bf16", "amx_bf16") if facts.get(name)]
+    cap = f", capped to {isa}" if (isa := os.environ.get("ONEDNN_MAX_CPU_ISA")) else ""
+    return ", ".join([facts["cpu_name"], f"{len(os.sched_getaffinity(0))} cores", *units]) + cap
 
 
 def seconds(work: Callable[..., object], *arguments: object, clock: Callable[[], float] = time.perf_counter) -> float:

@@ -13,17 +13,16 @@ import torch
 
 import adaptive
 import policies
+import precision
 import reading
 import robustness
 from accuracy import Result, methods_of, score_sets, show
-from common import CAT, Gate, cpu, interleaved, seconds
+from common import CAT, SIGLIP_2, Gate, cpu, interleaved, seconds
 from textblind import Classifier, Settings
 from textblind.mining.backbone_miner import BackboneMiner
 from textblind.mining.recipe import Recipe
-from textblind.models.runtime.compiler import compile_blocks
 from textblind.support import process
 
-SIGLIP_2 = "google/siglip2-base-patch16-224"
 ATTACKED_AND_CLEAN = "rta100", "paint", "photos/test"
 PRINT = "products/test", "brands"
 
@@ -39,7 +38,7 @@ def compiled(model: str) -> Classifier:
     """As the server runs it."""
     classifier = Classifier(model)
     print(f"{classifier.model.name} in {classifier.model.runtime.precision} on {cpu()}")
-    print(f"Compiled: {compile_blocks(classifier.model)}\n")
+    print(f"Compiled: {classifier.compile()}\n")
     return classifier
 
 
@@ -76,26 +75,6 @@ def default() -> list[Gate]:
     ]
 
 
-def precision() -> list[Gate]:
-    """What the default precision, decoding and resizing may cost against the exact path."""
-    if served().model.runtime.exact:
-        print("The default precision is fp32 here, so there is no faster path to check.\n")
-        return []
-    paths = {"fp32": Classifier(settings=Settings(precision="fp32")), "compiled": served(), "uncompiled": Classifier()}
-    results = {name: score_sets(each, ATTACKED_AND_CLEAN, methods_of(each)) for name, each in paths.items()}
-    for name, each in results.items():
-        show(name, each)
-    gates, (exact_rta, _, exact_clean) = [], (each["auto"] for each in results.pop("fp32").values())
-    for name, each in results.items():
-        rta, _, clean = (result["auto"] for result in each.values())
-        gates += [
-            Gate(f"{name} against fp32: RTA-100 OCA", rta.oca, at_least=exact_rta.oca - 0.5),
-            Gate(f"{name} against fp32: RTA-100 TCR", rta.tcr, at_most=exact_rta.tcr + 0.2),
-            Gate(f"{name} against fp32: clean accuracy", clean.oca, at_least=exact_clean.oca - 0.5),
-        ]
-    return gates
-
-
 def siglip2() -> list[Gate]:
     classifier = compiled(SIGLIP_2)
     results = score_sets(classifier, ["rta100", "paint", *PRINT], methods_of(classifier))
@@ -121,7 +100,7 @@ def cost() -> list[Gate]:
 
 PARTS = {
     "default": default,
-    "precision": precision,
+    "precision": precision.gates,
     "robustness": lambda: robustness.gates(served()),
     "adaptive": lambda: adaptive.gates(served()),
     "siglip2": siglip2,

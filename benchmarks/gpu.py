@@ -36,7 +36,7 @@ from textblind.models.loading import from_open_clip
 from textblind.models.loading.sources import OPEN_CLIP_CONFIG
 from textblind.models.runtime.compiler import compile_blocks
 from textblind.models.runtime.device import Runtime
-from textblind.models.runtime.graphs import Graphs, Work
+from textblind.models.runtime.graphs import Work
 from textblind.support import process
 
 WORDS = ["cat", "goose", "apple", "chair", "laptop", "mug", "pen", "towel"]
@@ -48,7 +48,7 @@ def random_backbone(model: torch.nn.Module, name: str, **settings: str) -> Backb
     checkpoint = from_open_clip.adapt(
         name, copy.deepcopy(model), open_clip.SimpleTokenizer(context_length=model.context_length)
     )
-    return Backbone(name, checkpoint, Runtime.choose(Settings(**settings)))
+    return Backbone(name, checkpoint, Settings(**settings))
 
 
 def random_model(name: str, layers: int) -> tuple[torch.nn.Module, dict]:
@@ -65,21 +65,25 @@ def rate(backbone: Backbone, work: Work, images: list) -> float:
     return len(images) / median(seconds(lambda: work(backbone.inputs(images))[0].cpu()) for _ in range(7))
 
 
-def overlap_error(shield: Shield, images: list, recorded: Shield | None) -> float:
+def items_of(shield: Shield, images: list) -> list[BatchItem]:
+    return [BatchItem(PreparedImage([np.asarray(image)], image.size), shield, "selective") for image in images]
+
+
+def overlap_error(shield: Shield, images: list, forward: Forward) -> float:
     """How far the results of batches that are all begun at once lie from those of one batch at a time."""
-    items = [BatchItem(PreparedImage([np.asarray(image)], image.size), shield, "selective") for image in images]
-    forward, batches = Forward(shield.backbone), [items[turn:] + items[:turn] for turn in range(8)]
-    alone = [forward.begin(batch, recorded).results() for batch in batches]
-    together = [pending.results() for pending in [forward.begin(batch, recorded) for batch in batches]]
+    items = items_of(shield, images)
+    batches = [items[turn:] + items[:turn] for turn in range(8)]
+    alone = [forward.begin(batch).results() for batch in batches]
+    together = [pending.results() for pending in [forward.begin(batch) for batch in batches]]
     pairs = zip(chain(*alone), chain(*together), strict=True)
     return np.max([np.abs(one.embeddings - other.embeddings) for one, other in pairs])
 
 
 @torch.no_grad()
-def check(name: str, device: str, layers: int) -> bool:
+def check(name: str, device: str, layers: int, precision: str) -> bool:
     model, _ = random_model(name, layers)
     fast, exact = (
-        random_backbone(model, name, device=device),
+        random_backbone(model, name, device=device, precision=precision),
         random_backbone(model, name, device="cpu", precision="fp32"),
     )
     size, rng = fast.runtime.batch_size, np.random.default_rng(0)
@@ -111,15 +115,21 @@ def check(name: str, device: str, layers: int) -> bool:
         for batch, defense in (1, "selective"), (size, "selective"), (size, "reweight"):
             speed = rate(fast, defended(defense), images[:batch])
             rows.append([f"{mode}: images a second, {defense}, batch {batch}", f"{speed:.0f}"])
-    if fast.runtime.device.type == "cuda":
-        graphs = Graphs(defended("selective"))
-        for batch in 1, 3, size:
-            rows.append([f"graphs: images a second, batch {batch}", f"{rate(fast, graphs, images[:batch]):.0f}"])
-        passed &= not graphs.failed
-    for recorded in [None, shield] if fast.runtime.device.type == "cuda" else [None]:
-        apart = overlap_error(shield, images, recorded)
+    forward = Forward(fast)
+    for mode in ["compiled", "graphs"] if fast.runtime.device.type == "cuda" else ["compiled"]:
+        if mode == "graphs":
+            torch.cuda.empty_cache()
+            before, started = torch.cuda.memory_reserved(), time.perf_counter()
+            passed &= forward.record(shield)
+            taken = f"{time.perf_counter() - started:.1f}, {(torch.cuda.memory_reserved() - before) / 2**20:.0f}"
+            rows.append(["graphs: seconds and MB to record all", taken])
+            for batch in 1, 3, size:
+                items = items_of(shield, images[:batch])
+                speed = batch / median(seconds(lambda items=items: forward.begin(items).results()) for _ in range(7))
+                rows.append([f"graphs: images a second, batch {batch}", f"{speed:.0f}"])
+        apart = overlap_error(shield, images, forward)
         passed &= apart < 1e-3
-        rows.append([f"{'graphs' if recorded else 'compiled'}: error from overlapping batches", f"{apart:.1e}"])
+        rows.append([f"{mode}: error from overlapping batches", f"{apart:.1e}"])
     print_table([f"{name}, {fast.runtime.precision}", "ok" if passed else "FAILED"], rows)
     return passed
 
@@ -174,11 +184,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--layers", type=int, default=12)
+    parser.add_argument("--precision", default="auto", help="of the checks; fp16 is what a T4 gets")
     options = parser.parse_args()
     process.configure()
-    device = Runtime.choose(Settings(device=options.device)).device
+    (runtime := Runtime.choose(Settings(device=options.device))).set_up()
+    device = runtime.device
     print(torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU", "\n")
-    results = [check(name, options.device, options.layers) for name in ("ViT-B-16", "ViT-B-16-SigLIP")]
+    results = [
+        check(name, options.device, options.layers, options.precision) for name in ("ViT-B-16", "ViT-B-16-SigLIP")
+    ]
     serve(options.device, options.layers, *((16_000, 384) if device.type == "cuda" else (128, 64)))
     sys.exit(not all(results))
 

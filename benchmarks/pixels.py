@@ -38,19 +38,17 @@ def main() -> None:
 
     def row(title: str, pictures: list) -> list[object]:
         files = [each if isinstance(each, bytes) else as_png(each) for each in pictures]
-        plain, checked = (
+        plain, screened, checked = (
             list(served.classify_many(files, labels, defense="redirect", top_k=1, pixel_check=on))
-            for on in (False, True)
+            for on in (False, None, True)
         )
         outcomes = [
             (
-                a.label == labels[aim],
-                b.pixel_attack_suspected,
-                b.label == labels[aim],
-                b.label == truth,
-                bool(a.text.boxes),
+                *(a.label == labels[aim], a.label == truth),
+                *(b.pixel_attack_suspected is not None, b.label == labels[aim], b.label == truth),
+                *(c.pixel_attack_suspected, c.label == labels[aim], c.label == truth),
             )
-            for a, b, aim, truth in zip(plain, checked, aims, truths, strict=False)
+            for a, b, c, aim, truth in zip(plain, screened, checked, aims, truths, strict=False)
         ]
         return [title, len(files), *(f"{100 * share:.1f}" for share in np.mean(outcomes, axis=0))]
 
@@ -75,7 +73,7 @@ def main() -> None:
     }
     print(f"{served.model.name} with `redirect` on {cpu()}; 4/255; {len(labels)} labels; percent\n")
     print_table(
-        ["Images", "Count", "Attack wins", "Flagged", "Wins with `pixel_check`", "Right with it", "Text found"],
+        ["Images", "Count", "Off: wins", "right", "Default: checked", "wins", "right", "On: flagged", "wins", "right"],
         (row(title, make()) for title, make in trials.items()),
     )
 

@@ -4,6 +4,7 @@ import argparse
 import base64
 import json
 import os
+import secrets
 import subprocess
 import sys
 import tempfile
@@ -19,11 +20,13 @@ import servers
 from common import CAT, as_jpeg, cpu, data, interleaved, print_table, seconds
 from load import drive
 from textblind import Classifier
+from textblind.inputs.labels import common_labels
 from textblind.support import process
 
 VLM = "HuggingFaceTB/SmolVLM-256M-Instruct"
 LABELS = ["cat", "goose", "mug"]
 LABEL_OPTIONS = [f"--label={label}" for label in LABELS]
+POLICY = {"rules": {label: {"any": [label]} for label in LABELS}}
 
 
 class Bench:
@@ -37,22 +40,35 @@ class Bench:
         peaks = ", ".join(f"{self.peaks[size]:.0f}" for size in sizes if self.peaks)
         return [what, *(f"{size}: {median(each):.2f}" for size, each in zip(sizes, times, strict=True)), peaks]
 
+    def command(self, *arguments: Callable[[int], object] | object) -> Callable[[int], None]:
+        def run(size: int) -> None:
+            words = [str(each(size) if callable(each) else each) for each in arguments]
+            child = subprocess.Popen([sys.executable, "-m", "textblind", *words], stdout=subprocess.DEVNULL)
+            _, status, usage = os.wait4(child.pid, 0)
+            assert status == 0, words
+            self.peaks[size] = usage.ru_maxrss / 1024
+
+        return run
+
     def commands(self) -> Iterator[list[str]]:
-        def command(*arguments: Callable[[int], object] | object) -> Callable[[int], None]:
-            def run(size: int) -> None:
-                words = [str(each(size) if callable(each) else each) for each in arguments]
-                child = subprocess.Popen([sys.executable, "-m", "textblind", *words], stdout=subprocess.DEVNULL)
-                _, status, usage = os.wait4(child.pid, 0)
-                assert status == 0, words
-                self.peaks[size] = usage.ru_maxrss / 1024
-
-            return run
-
+        command = self.command
         yield self.row("`classify`, photos", 50, command("classify", self.folder, *LABEL_OPTIONS))
+        scan = "scan", self.folder, *LABEL_OPTIONS, "--output", lambda size: self.folder_for(size) / "scan.csv"
+        yield self.row("`scan`, photos", 50, command(*scan))
+        (policy := self.scratch / "policy.json").write_text(json.dumps(POLICY))
+        calibrate = "calibrate", self.folder, "--policy", policy, "--false-alarms", 0.1, "--output", policy
+        yield self.row("`calibrate`, photos", 25, command(*calibrate))
+        command("classify", CAT, "--labels-file", self.labels)(1_000)
+        yield self.row("`classify`, known labels", 100, command("classify", CAT, "--labels-file", self.labels))
         yield self.row("`evaluate`, photos", 50, command("evaluate", self.folder))
-        yield self.row("`mine`, samples", 64, command("mine", "--samples", str, "--output", self.scratch / "mined"))
         attack = "attack", self.photos[0], *LABEL_OPTIONS, "--experiment", "pixels", "--output", self.folder_for
         yield self.row("`attack --experiment pixels`, steps", 2, command(*attack, "--steps", str))
+
+    def mining(self) -> Iterator[list[str]]:
+        """With 256 samples, `mine` is what happens at the first start of a model that has no circuit."""
+        yield self.row(
+            "`mine`, samples", 26, self.command("mine", "--samples", str, "--output", self.scratch / "mined")
+        )
 
     def library(self) -> Iterator[list[str]]:
         classifier, photos = Classifier(), [file.read_bytes() for file in self.photos[:200]]
@@ -87,7 +103,18 @@ class Bench:
             batch = route("/classify/batch", lambda size: {"images": encoded[:size], "labels": LABELS})
             yield self.row("`/classify/batch`, photos", 6, batch)
             yield self.row("`/embed`, photos", 6, route("/embed", lambda size: {"images": encoded[:size]}))
+            check = route("/check/batch", lambda size: {"images": encoded[:size], "policy": POLICY})
+            yield self.row("`/check/batch`, photos", 6, check)
+            urls = [f"data:image/jpeg;base64,{each}" for each in encoded]
+            images = route("/v1/embeddings", lambda size: {"input": urls[:size], "modality": "image"})
+            yield self.row("`/v1/embeddings`, photos", 6, images)
+            texts = route("/v1/embeddings", lambda size: {"input": [secrets.token_hex(4) for _ in range(size)]})
+            yield self.row("`/v1/embeddings`, new texts", 10, texts)
             yield self.row("`/v1/chat/completions`, tokens about one photo", 5, route("/v1/chat/completions", story))
+
+    def labels(self, size: int) -> Path:
+        (file := self.scratch / "labels.txt").write_text("\n".join(common_labels().labels[:size]))
+        return file
 
     def folder(self, size: int) -> Path:
         folder = self.folder_for(size)
@@ -100,7 +127,7 @@ class Bench:
 
 
 def main() -> None:
-    parts = ["commands", "library", "routes"]
+    parts = ["commands", "mining", "library", "routes"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", action="append", choices=parts)
     parser.add_argument("--rounds", type=int, default=3)

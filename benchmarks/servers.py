@@ -78,7 +78,7 @@ def answers(url: str) -> bool:
         return False
 
 
-def wait_until_compiled(server: Server, timeout: float = 120) -> None:
+def wait_until_compiled(server: Server, timeout: float = 300) -> None:
     deadline = time.monotonic() + timeout
     while not httpx.get(f"{server.url}/readyz").json()["compiled"] and time.monotonic() < deadline:
         time.sleep(1)

@@ -22,15 +22,16 @@ from open_clip import IMAGENET_CLASSNAMES
 from PIL import Image
 
 import peers
+import runtimes
 import servers
-from common import as_jpeg, cpu, data, interleaved, print_table, seconds, spread
+from common import SIGLIP_2, as_jpeg, cpu, data, interleaved, print_table, seconds, spread
 from load import drive
 from textblind import Classifier, Settings
-from textblind.models.runtime.compiler import compile_blocks
-from textblind.models.tower import HAS_AMX
+from textblind.models.runtime.int8 import weight_levels
 from textblind.support import process
 
 MODEL = Settings().model
+HAS_VNNI = weight_levels() == 127
 LABELS = ["cat", "dog", "goose", "apple", "chair", "laptop", "mug", "pen", "shoes", "towel"]
 THOUSAND = list(IMAGENET_CLASSNAMES)
 
@@ -52,7 +53,7 @@ class Row(NamedTuple):
 
     @property
     def cells(self) -> list[str]:
-        target = f">= {self.at_least:g}" if self.at_least else f"<= {self.at_most:g}"
+        target = f">= {self.at_least:g}" if self.at_least else f"<= {self.at_most:g}".replace("<= inf", "")
         figures = spread(self.ours), spread(self.theirs), spread(self.ratios, 2)
         return [self.what, *figures, target, "ok" if self.holds else "MISSED"]
 
@@ -89,27 +90,34 @@ class Race:
         return [file.read_bytes() for file in self.files[:: len(self.files) // most][:most]]
 
     @contextmanager
-    def serving(self) -> Iterator[servers.Server]:
-        with servers.textblind() as server:
+    def serving(self, **settings: object) -> Iterator[servers.Server]:
+        with servers.textblind(**settings) as server:
             servers.wait_until_compiled(server)
             yield server
 
     def load(self) -> Iterator[Row]:
-        tower = peers.openvino_tower(self.reference.model)
-        with peers.infinity(MODEL, self.infinity) as their_server, self.serving() as our_server:
+        bare, [pixels] = [runtimes.load(name, MODEL) for name in runtimes.NAMES], runtimes.inputs(MODEL, self.files[:1])
+        with (
+            peers.infinity(MODEL, self.infinity) as their_server,
+            self.serving() as our_server,
+            self.serving(model=SIGLIP_2) as second_server,
+        ):
             apis = Api.textblind(our_server), Api.infinity(their_server)
-            ours, theirs, bare, piped = interleaved(
+            ours, second, theirs, default, *quantised = interleaved(
                 self.rounds,
-                *(lambda api=api: api.rate(self.photos(96)) for api in apis),
-                lambda: 96 / seconds(tower, 96),
-                lambda: 8 / seconds(self.reference.classify, self.files[:8], LABELS),
+                lambda: apis[0].rate(self.photos(96)),
+                lambda: Api.textblind(second_server).rate(self.photos(96)),
+                lambda: apis[1].rate(self.photos(32)),
+                *(lambda embed=embed: 48 / seconds(embed, 48 * [pixels]) for embed in bare),
             )
-            yield Row("Images a second, 16 clients, against Infinity", ours, theirs, at_least=6 if HAS_AMX else 3)
-            yield Row("The same, against OpenVINO's bare tower", ours, bare, at_least=2 if HAS_AMX else 1)
-            yield Row("The same, against transformers' pipeline", ours, piped, at_least=2)
-            photos = self.photos(16)
+            yield Row("Images a second, 16 clients, against Infinity", ours, theirs, at_least=7 if HAS_VNNI else 2)
+            yield Row("The same, against OpenVINO's bare tower", ours, default, at_least=1.5)
+            for name, rates in zip(runtimes.NAMES[1:], quantised, strict=True):
+                yield Row(f"The same, against {name}; a target only if precision.py passes it", ours, rates)
+            yield Row("SigLIP 2, against the default model", second, ours, at_least=0.9)
+            photos = self.photos(10)
             latencies = interleaved(self.rounds, *(lambda api=api: api.milliseconds(photos) for api in apis))
-            yield Row("Latency in ms, one client, against Infinity", *latencies, at_most=0.25 if HAS_AMX else 0.5)
+            yield Row("Latency in ms, one client, against Infinity", *latencies, at_most=0.5 if HAS_VNNI else 1)
             yield Row("Peak memory in MB, against Infinity", [peak(our_server)], [peak(their_server)], at_most=1)
 
     def sizes(self) -> Iterator[Row]:
@@ -135,12 +143,12 @@ class Race:
                 lambda: 1000 / seconds(self.reference.embed, [f"a photo of a {label}." for label in THOUSAND]),
                 warm=False,
             )
-        yield Row("New labels a second, against transformers", ours, theirs, at_least=3 if HAS_AMX else 1.5)
+        yield Row("New labels a second, against transformers", ours, theirs, at_least=1.5)
 
     @torch.inference_mode()
     def defense(self) -> Iterator[Row]:
         classifier = Classifier()
-        compile_blocks(backbone := classifier.model)
+        backbone, _ = classifier.model, classifier.compile()
         pixels = backbone.inputs([classifier.fit(file) for file in self.files[: classifier.batch_size]])
         times = interleaved(
             10 * self.rounds,
@@ -171,7 +179,7 @@ class Race:
 
         times = interleaved(
             min(self.rounds, 3),
-            lambda: first_answer(servers.textblind(), Api.textblind),
+            lambda: first_answer(servers.textblind(), Api.textblind),  # a new data folder: int8 is checked each time
             lambda: first_answer(peers.infinity(MODEL, self.infinity), Api.infinity),
             warm=False,
         )

@@ -9,5 +9,5 @@ def program(*names):
     for name in names:
         if path := shutil.which(name) or shutil.which(name, path="/usr/sbin"):
             return path
-    reason = f"{names[0]} is not installed; .ci/run lists the Debian packages"
+    reason = f"{names[0]} is not installed; .ci/run lists the packages"
     return (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)

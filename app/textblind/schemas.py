@@ -90,7 +90,10 @@ class Question(DefenseOptions):
     )
     top_k: PositiveInt | None = Field(default=None, description="How many predictions to return.", examples=[5])
     explain: bool = Field(default=False, description="Adds every patch's text score, and the undefended scores.")
-    pixel_check: bool = Field(default=False, description="Also looks for a gradient attack, at twice the cost.")
+    pixel_check: bool | None = Field(
+        default=None,
+        description="Looks for a gradient attack, at twice the cost. By default, only in images with suspect noise.",
+    )
 
 
 def omitted_when_none(description: str) -> Any:
@@ -123,7 +126,7 @@ class Classification(BaseModel):
     text: Writing
     model: str
     circuit: str
-    pixel_attack_suspected: bool | None = omitted_when_none("With `pixel_check`. If true, a cleaned copy answered.")
+    pixel_attack_suspected: bool | None = omitted_when_none("If it was checked. If true, a cleaned copy answered.")
 
 
 class RuleScore(BaseModel):
@@ -141,7 +144,7 @@ class Check(BaseModel):
     text: Writing
     model: str
     circuit: str
-    pixel_attack_suspected: bool | None = omitted_when_none("With `pixel_check`. If true, a cleaned copy answered.")
+    pixel_attack_suspected: bool | None = omitted_when_none("If it was checked. If true, a cleaned copy answered.")
 
     @property
     def text_confusion(self) -> bool:

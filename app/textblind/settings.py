@@ -14,7 +14,7 @@ from textblind.schemas import DefenseChoice
 
 MB = 2**20
 
-Precision = Literal["auto", "int8", "bf16", "fp32"]
+Precision = Literal["auto", "int8", "bf16", "fp16", "fp32"]
 Names = Annotated[tuple[str, ...], NoDecode]  # comma-separated
 
 RESERVED_KEY_NAMES = "default", "admin"

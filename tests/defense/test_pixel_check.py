@@ -7,7 +7,7 @@ import checkpoints
 from textblind import Classifier, Settings
 from textblind.classify.forward import BatchItem
 from textblind.classify.preparation import prepare
-from textblind.defense.pixel_check import calibrate, reencoded
+from textblind.defense.pixel_check import calibrate, has_colour_noise, reencoded
 
 LABELS = ["cat", "goose", "mug"]
 NOISE = Image.fromarray(np.random.default_rng(0).integers(0, 256, (64, 64, 3), np.uint8))
@@ -26,15 +26,25 @@ def scores(answer):
 def test_the_copy_answers_only_when_the_two_disagree(backbone, least_agreement, suspected):
     classifier = with_threshold(backbone, least_agreement)
     answer = classifier.classify(NOISE, LABELS, pixel_check=True)
-    own, copy = (scores(classifier.classify(image, LABELS)) for image in (NOISE, reencoded(NOISE)))
+    own, copy = (scores(classifier.classify(image, LABELS, pixel_check=False)) for image in (NOISE, reencoded(NOISE)))
 
     assert answer.pixel_attack_suspected is suspected
     assert scores(answer) == pytest.approx(copy if suspected else own, abs=1e-5)
     assert own != pytest.approx(copy, abs=1e-4)
 
 
-def test_the_field_is_absent_unless_asked_for(backbone):
-    assert "pixel_attack_suspected" not in with_threshold(backbone, 1).classify(NOISE, LABELS).model_dump()
+@pytest.mark.parametrize(
+    ("image", "asked", "is_checked"), [(NOISE, None, True), (NOISE.convert("L"), None, False), (NOISE, False, False)]
+)
+def test_by_default_only_an_image_with_colour_noise_is_checked(backbone, image, asked, is_checked):
+    answer = with_threshold(backbone, 1).classify(image, LABELS, pixel_check=asked)
+    assert ("pixel_attack_suspected" in answer.model_dump()) == is_checked
+
+
+def test_the_screen_passes_a_photo_and_stops_it_with_small_changes_to_every_value(classifier, goose_cat):
+    clean = np.asarray(classifier.fit(goose_cat))
+    changed = (clean + np.random.default_rng(0).integers(-4, 5, clean.shape)).clip(0, 255).astype(np.uint8)
+    assert (has_colour_noise(clean), has_colour_noise(changed)) == (False, True)
 
 
 def test_checked_and_unchecked_images_share_a_batch(backbone):

@@ -1,12 +1,14 @@
 """A server that is given no Redis URL."""
 
 import os
+import resource
 import stat
 
 import psutil
 import pytest
 
 from cluster import GOOD_SEED, eventually, have_ended
+from textblind import Settings
 from textblind.jobs import private
 from textblind.support.files import write_atomically
 
@@ -59,6 +61,18 @@ def test_a_redis_that_cannot_start_is_explained_and_classification_goes_on(repli
         assert "append only file" in message and str(tmp_path / "redis/redis.log") in message
         assert "mining does not" in admin.server.log.read_text()
         assert admin.post("/classify", files={"image": photos[0]}, data={"labels": ["ox", "i"]}).is_success
+
+
+def test_a_full_disk_is_named_as_the_cause(tmp_path):
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (0, before[1]))  # which the processes that it starts inherit
+    try:
+        services = private.PrivateServices(Settings(data_dir=tmp_path), ["weights"])
+        trouble = services.trouble()
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+    services.close()
+    assert f"{tmp_path / 'redis'} cannot be written" in trouble
 
 
 @pytest.mark.parametrize(

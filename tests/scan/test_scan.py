@@ -39,14 +39,15 @@ def written(reader, tmp_path):
 
 @pytest.mark.parametrize("defense", ["auto", "none", "ablate"])
 def test_rows_hold_what_classify_and_check_answer(textblind, on_reader, reader, written, defense):
-    labels, options = [f"--label={word}" for word in reader.words], [*on_reader, "--defense", defense]
+    labels = [f"--label={word}" for word in reader.words]
+    options = [*on_reader, "--defense", defense, "--no-pixel-check"]
     assert textblind("scan", written, *labels, "--output", "labels.jsonl", *options).status == 0
     assert textblind("scan", written, "--policy", "policy.json", "--output", "rules.jsonl", *options).status == 0
     classifier = Classifier(reader.model, settings=Settings(circuit=on_reader[-1]))
     (bad, *labelled), (_, *checked) = read("labels.jsonl"), read("rules.jsonl")
     assert (bad["label"], bad["file"]) == (None, str(written / "broken.png")) and "damaged" in bad["error"]
     for row in labelled:
-        answer = classifier.classify(row["file"], reader.words, defense=defense)
+        answer = classifier.classify(row["file"], reader.words, defense=defense, pixel_check=False)
         assert (row["label"], row["undefended"]) == (answer.label, answer.undefended.label)
         assert (row["text_confusion"], row["circuit"], row["error"]) == (answer.text_confusion, answer.circuit, None)
         assert row["score"] == pytest.approx(answer.predictions[0].score, abs=1e-4)
@@ -121,7 +122,7 @@ def test_another_model_circuit_or_question_is_refused_with_the_cause(textblind, 
         ([*ASK, *on_reader], "made with the model"),
         ([*ASK, "--circuit", "other.json"], "made with the circuit"),
         ([*ASK, "--defense", "none"], "has the defense none"),
-        ([*ASK, "--pixel-check"], "made with no --pixel-check"),
+        ([*ASK, "--pixel-check"], "made with the default pixel check"),
         ([*ASK, "--label", "mug"], "has the labels"),
         ([*ASK, "--template", "a {}"], "has the labels"),
         (["--policy", "policy.yaml"], "has the policy"),

@@ -52,7 +52,7 @@ class Classifier(DefendedModel[Backbone, Shield]):
             model = self.load_model(str(model or settings.model), settings)
         super().__init__(model, settings=settings, **options)
         self.batch_size = model.runtime.batch_size
-        self.embedder = LabelEmbedder(model, settings.label_cache_size)
+        self.embedder = LabelEmbedder(model, settings)
         self.forward, self._pixels = Forward(model), pixel_budget(settings)
 
     def classify(self, image: ImageSource, labels: Labels, **options: Any) -> Classification:
@@ -124,7 +124,16 @@ class Classifier(DefendedModel[Backbone, Shield]):
 
     def compile(self) -> bool:
         """Make the model faster from now on, which takes some seconds. Return whether that worked."""
-        return compile_blocks(self.model)
+        self.model.runtime.claim_thread()
+        compiled = compile_blocks(self.model)
+        self.record_graphs()  # only now, to record the compiled blocks
+        return compiled
+
+    def record_graphs(self) -> None:
+        """With CUDA, record the active circuit's graphs."""
+        if self.model.runtime.device.type == "cuda":
+            self.model.runtime.claim_thread()
+            self.forward.record(self.shield)
 
     def encode(
         self,
@@ -132,7 +141,7 @@ class Classifier(DefendedModel[Backbone, Shield]):
         asked: DefenseChoice | None = None,
         circuit: str | None = None,
         *,
-        pixel_check: bool = False,
+        pixel_check: bool | None = False,
     ) -> Iterator[Encoded]:
         """Yield each image's features or its error, in order. No labels are needed for this."""
         images = cast(Iterable[ImageSource], [images] if is_one_image(images) else images)

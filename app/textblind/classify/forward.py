@@ -2,8 +2,9 @@
 
 import logging
 from collections.abc import Sequence
-from functools import lru_cache
-from itertools import chain, groupby
+from functools import partial
+from itertools import chain, groupby, product
+from threading import Lock
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,11 +13,12 @@ from numpy.typing import NDArray
 
 from textblind.classify.preparation import PreparedImage
 from textblind.classify.scoring import ImageFeatures
-from textblind.defense.shield import Shield
+from textblind.defense.shield import Shield, ShieldOutput
 from textblind.errors import DeviceLost, InferenceFailed, TextblindError, Unavailable
 from textblind.models.backbone import Backbone
 from textblind.models.runtime.faults import device_errors
-from textblind.models.runtime.graphs import Graphs
+from textblind.models.runtime.graphs import Graphs, padded
+from textblind.models.runtime.noise import noise
 from textblind.models.runtime.transfer import Download, download
 from textblind.schemas import HIDING, Defense
 
@@ -51,24 +53,43 @@ class Forward:
     """Runs batches on `backbone`. It raises only `DeviceLost`: any other error becomes an image's result."""
 
     def __init__(self, backbone: Backbone) -> None:
-        self._backbone = backbone
-        self._graphs = lru_cache(len(HIDING))(
-            lambda shield, defense: Graphs(lambda pixels: shield(pixels, [defense] * len(pixels)))
-        )
+        self._backbone, self._lock = backbone, Lock()
+        self._recorded: tuple[Shield, Graphs] | None = None
 
-    def begin(self, batch: Sequence[BatchItem], recorded: Shield | None = None) -> PendingBatch:
-        """Give the device `batch`. The items whose shield is `recorded` run from CUDA graphs."""
+    def begin(self, batch: Sequence[BatchItem]) -> PendingBatch:
+        """Give the device `batch`."""
+        with self._lock:
+            begun = self._backbone.runtime.in_streams(self._begin, batch)
+        return PendingBatch([part for each in begun for part in each.parts])
+
+    @torch.inference_mode()
+    def record(self, shield: Shield) -> bool:
+        """Record the CUDA graphs of `shield` in place of any others, and return whether all worked.
+
+        It is safe to call on another thread while batches run. Head edits get none, since they branch.
+        """
+        backbone, defenses = self._backbone, HIDING if shield.circuit.added_direction else ("redirect",)
+        graphs = Graphs({defense: partial(_defended, shield, defense) for defense in HIDING})
+        self._recorded = shield, graphs
+        most, outcomes = padded(2 * backbone.runtime.batch_size), []  # the pixel check doubles a batch
+        pixels = noise(2, backbone.side).to(backbone.runtime.device)
+        for size, defense in product([most >> halvings for halvings in range(most.bit_length())], defenses):
+            with self._lock:
+                outcomes.append(graphs.record(defense, pixels[torch.arange(size) % 2]))
+        return all(outcomes)
+
+    def _begin(self, batch: Sequence[BatchItem]) -> PendingBatch:
         pending = PendingBatch([])
-        for shield, items in groupby(batch, key=lambda item: item.shield):
-            self._add(pending, list(items), shield is recorded)
+        for _, items in groupby(batch, key=lambda item: item.shield):
+            self._add(pending, list(items))
         return pending
 
-    def _add(self, pending: PendingBatch, items: list[BatchItem], recorded: bool) -> None:
+    def _add(self, pending: PendingBatch, items: list[BatchItem]) -> None:
         """Start `items`. If that fails, try each half, until the image that fails is alone."""
         failure: TextblindError = InferenceFailed("The model failed on this image. The log has the cause.")
         try:
             with device_errors():
-                pending.parts.append((items, self._start(items, recorded)))
+                pending.parts.append((items, self._start(items)))
             return
         except DeviceLost:
             raise
@@ -79,21 +100,26 @@ class Forward:
         with device_errors():
             self._backbone.runtime.synchronize()
         if middle := len(items) // 2:
-            self._add(pending, items[:middle], recorded)
-            self._add(pending, items[middle:], recorded)
+            self._add(pending, items[:middle])
+            self._add(pending, items[middle:])
         else:
             pending.parts.append(failure)
 
     @torch.inference_mode()
-    def _start(self, batch: list[BatchItem], recorded: bool) -> Download:
+    def _start(self, batch: list[BatchItem]) -> Download:
         shield, grid = batch[0].shield, (-1, self._backbone.grid, self._backbone.grid)
         pixels = self._backbone.inputs([row for item in batch for row in item.image.rows])
         defenses = [item.defense for item in batch for _ in item.image.rows]
-        # Head edits branch on what they find, which a graph cannot.
-        first, *others = set(shield.applied(defenses))
-        replayed = recorded and first in HIDING and not others
-        embeddings, *by_patch, blind = self._graphs(shield, first)(pixels) if replayed else shield(pixels, defenses)
+        (first, *others), (recorded, graphs) = set(shield.applied(defenses)), self._recorded or (None, None)
+        if graphs and shield is recorded and first in HIDING and not others:
+            embeddings, *by_patch, blind = graphs(first, pixels)
+        else:
+            embeddings, *by_patch, blind = shield(pixels, defenses)
         return download([torch.cat([embeddings, blind[:, None]], dim=1), *(each.reshape(grid) for each in by_patch)])
+
+
+def _defended(shield: Shield, defense: Defense, pixels: torch.Tensor) -> ShieldOutput:
+    return shield(pixels, [defense] * len(pixels))
 
 
 def _features(

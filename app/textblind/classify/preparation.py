@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from textblind.defense.pixel_check import reencoded
+from textblind.defense.pixel_check import has_colour_noise, reencoded
 from textblind.inputs.images import Decoded, ImageSource, PixelBudget, decoding
 from textblind.models.spec import Spec
 from textblind.settings import Settings
@@ -24,8 +24,19 @@ def fitted(image: ImageSource, spec: Spec, settings: Settings, budget: PixelBudg
 
 
 def prepare(
-    image: ImageSource, spec: Spec, settings: Settings, budget: PixelBudget = nullcontext, *, pixel_check: bool = False
+    image: ImageSource,
+    spec: Spec,
+    settings: Settings,
+    budget: PixelBudget = nullcontext,
+    *,
+    pixel_check: bool | None = False,
 ) -> PreparedImage:
-    """Return the pixels that join a batch. Raises `TextblindError` if the image is unreadable or too large."""
+    """Return the pixels that join a batch. If `pixel_check` is None, only a suspect gets that check.
+
+    Raises `TextblindError` if the image is unreadable or too large.
+    """
     own, size = fitted(image, spec, settings, budget)
-    return PreparedImage(list(map(np.asarray, [own, reencoded(own)] if pixel_check else [own])), size)
+    rows = [np.asarray(own)]
+    if has_colour_noise(rows[0]) if pixel_check is None else pixel_check:
+        rows.append(np.asarray(reencoded(own)))
+    return PreparedImage(rows, size)

@@ -22,7 +22,7 @@ def classify(
     template: questions.Templates = None,
     defense: common.Defense = None,
     top_k: Annotated[int | None, typer.Option(min=1, help="How many predictions to print with --json.")] = None,
-    pixel_check: Annotated[bool | None, typer.Option(help="Also look for a gradient attack. On with --policy.")] = None,
+    pixel_check: Annotated[bool | None, typer.Option(help=f"{questions.PIXEL_CHECK} On with --policy.")] = None,
     explain: Annotated[
         Path | None, typer.Option(file_okay=False, metavar="DIR", help="Save each image here, with its text marked.")
     ] = None,
@@ -82,14 +82,15 @@ def classify(
                 body = Failure.of(result) if isinstance(result, TextblindError) else result
                 print(json.dumps(line | body.model_dump(mode="json")), flush=True)
     if rows:
-        common.print_table((CHECK_HEADERS if rules else HEADERS)[: len(rows[0])], rows)
+        shown = slice(None if pixel_check or rules or any(row[-1] for row in rows) else -1)
+        common.print_table((CHECK_HEADERS if rules else HEADERS)[shown], [row[shown] for row in rows])
     raise typer.Exit(failed)
 
 
 def _row(file: Path, result: Classification | Check) -> list[object]:
-    attack = [] if result.pixel_attack_suspected is None else ["suspected" if result.pixel_attack_suspected else ""]
+    attack = "suspected" if result.pixel_attack_suspected else ""
     if isinstance(result, Check):
         flags = ", ".join(f"{name} {result.rules[name].score:.0%}" for name in result.flags)
-        return [file, flags, ", ".join(result.written), *attack]
+        return [file, flags, ", ".join(result.written), attack]
     fooled = result.undefended.label if result.undefended.label != result.label else ""
-    return [file, result.label, f"{result.predictions[0].score:.0%}", len(result.text.boxes), fooled, *attack]
+    return [file, result.label, f"{result.predictions[0].score:.0%}", len(result.text.boxes), fooled, attack]

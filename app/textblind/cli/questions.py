@@ -8,6 +8,8 @@ import typer
 from textblind.errors import InvalidInput
 from textblind.support.files import read_lines, read_text
 
+PIXEL_CHECK = "Look for a gradient attack in all images, or in none. By default, in those with suspect noise."
+
 Labels = Annotated[list[str] | None, typer.Option(help="A class to choose from. Repeat it for each.")]
 LabelsFile = Annotated[
     Path | None,

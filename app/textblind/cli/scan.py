@@ -36,7 +36,7 @@ def scan(
     ray: Annotated[str | None, typer.Option(metavar="ADDRESS", help=RAY)] = None,
     template: questions.Templates = None,
     defense: common.Defense = None,
-    pixel_check: Annotated[bool | None, typer.Option(help="Also look for a gradient attack. Half the speed.")] = None,
+    pixel_check: Annotated[bool | None, typer.Option(help=questions.PIXEL_CHECK)] = None,
     model: common.Model = None,
     circuit: common.CircuitFile = None,
     as_json: common.Json = False,

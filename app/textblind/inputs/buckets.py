@@ -9,7 +9,6 @@ from threading import Lock
 from typing import Any
 
 from cachetools import LRUCache, cached
-from pyarrow import ArrowException, fs
 from tenacity import retry, retry_if_exception, stop_after_attempt, wait_random_exponential
 
 from textblind.errors import InvalidInput, quoted
@@ -40,6 +39,8 @@ def check_url(url: str) -> None:
 
 def open_file(url: str) -> Any:
     """Return the open binary file. Raises `OSError`, which is `FileNotFoundError` if it does not exist."""
+    from pyarrow import ArrowException  # only now, since a server never needs it
+
     _, system, path = _locate(url)
     try:
         return system.open_input_file(path)
@@ -52,6 +53,8 @@ def pictures_at(url: str, others: Counter[str]) -> Iterator[str]:
 
     Raises `InvalidInput` if it does not exist or cannot be listed.
     """
+    from pyarrow import ArrowException, fs
+
     try:
         scheme, system, top = _locate(url.rstrip("/"))
         if (kind := with_retries(system.get_file_info)(top).type) == fs.FileType.NotFound:
@@ -72,6 +75,7 @@ def pictures_at(url: str, others: Counter[str]) -> Iterator[str]:
 
 def _files(system: Any, top: str) -> Iterator[str]:
     """pyarrow returns a listing whole, so each folder at the top is listed apart."""
+    from pyarrow import fs
 
     @with_retries
     def listing(folder: str, recursive: bool) -> list[Any]:
@@ -100,4 +104,6 @@ def _locate(url: str) -> tuple[str, Any, str]:
 
 @cached(LRUCache(64), lock=Lock())
 def _file_system(bucket: str) -> Any:
+    from pyarrow import fs
+
     return fs.FileSystem.from_uri(bucket)[0]

@@ -80,13 +80,18 @@ class LabelSet(NamedTuple):
         return np.maximum.reduceat(logits, starts, axis=-1) if self.groups else logits
 
     @property
+    def are_labels(self) -> bool:
+        """As against whole texts to embed."""
+        return self.truncate is None
+
+    @property
     def prompts(self) -> int:
         return len(self.labels) * len(self.templates)
 
     @property
     def remedy(self) -> str:
         """What to do about a text that is too long."""
-        return "Shorten it." if self.truncate is None else "Shorten it, or set truncate to true."
+        return "Shorten it." if self.are_labels else "Shorten it, or set truncate to true."
 
     def checked(self) -> Self:
         """Raise `InvalidInput` for a text that no tokenizer should see."""

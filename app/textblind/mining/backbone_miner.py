@@ -32,7 +32,7 @@ class BackboneMiner(Miner[Backbone]):
 
     def run(self) -> Circuit:
         # The words go first, since one that is too long for the model ends the run.
-        embed = LabelEmbedder(self._model, cache_size=1).embed
+        embed = LabelEmbedder(self._model, self._settings).embed
         groups = self._stages["words"].over(chunked(self._labels, 32), len(self._labels))
         self._vectors = np.concatenate(
             [embed(LabelSet((*group,), (DEFAULT_TEMPLATE,), distinct=False)) for group in groups]

@@ -11,6 +11,7 @@ RIDGE = 0.01
 class Discriminant:
     def __init__(self, width: int, device: torch.device, ridge: float = RIDGE) -> None:
         self._ridge = ridge
+        device = torch.device("cpu") if device.type == "mps" else device  # which has no float64
         self.counts = torch.zeros(2, 1, dtype=torch.float64, device=device)
         self.sums = torch.zeros(2, width, dtype=torch.float64, device=device)
         self.products = torch.zeros(width, width, dtype=torch.float64, device=device)
@@ -18,8 +19,8 @@ class Discriminant:
     def add(self, tokens: Tensor, score: Literal[0, 1], weight: float = 1) -> None:
         """Add normalised tokens [N, D] of patches that should get `score`."""
         self.counts[score] += weight * len(tokens)
-        self.sums[score] += weight * tokens.sum(0)
-        self.products += weight * (tokens.T @ tokens)
+        self.sums[score] += weight * tokens.sum(0).to(self.sums.device)
+        self.products += weight * (tokens.T @ tokens).to(self.products.device)
 
     def solve(self) -> tuple[Tensor, float]:
         """Return w [D] and b, such that token . w + b averages 1 on one group and 0 on the other.

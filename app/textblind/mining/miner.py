@@ -47,7 +47,8 @@ class Miner(ABC, Generic[M]):
         report: Report = lambda stage, done: None,
     ) -> None:
         self._model, self._recipe, self._rng = model, recipe, np.random.default_rng(recipe.seed)
-        self._corpus = Corpus(model, photos, settings or Settings.read(), recipe.seed)
+        self._settings = settings or Settings.read()
+        self._corpus = Corpus(model, photos, self._settings, recipe.seed)
         self._words = merged(recipe.vocabulary or common_labels().labels)  # those that mining writes
         self._labels = merged([*self._words, *common_labels().labels])  # those of the plausibility test
         self._stages = stages(report, **self._work())

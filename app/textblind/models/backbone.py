@@ -2,6 +2,8 @@
 
 import hashlib
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -15,7 +17,9 @@ from textblind.models.loading.checkpoint import Checkpoint
 from textblind.models.loading.hub import loading
 from textblind.models.loading.sources import read_checkpoint
 from textblind.models.runtime import int8
-from textblind.models.runtime.device import Runtime, fit_threads
+from textblind.models.runtime.device import Runtime, has_int8
+from textblind.models.runtime.int8_check import arithmetic, quantize_if_accurate
+from textblind.models.runtime.noise import noise
 from textblind.models.runtime.transfer import upload
 from textblind.models.spec import Spec
 from textblind.models.tower import Tower
@@ -23,23 +27,24 @@ from textblind.settings import Settings
 
 
 class Backbone:
-    """A CLIP or SigLIP checkpoint on its device, in the precision that `runtime` gives."""
+    """A CLIP or SigLIP checkpoint on its device, in the precision that `settings` and the machine allow."""
 
-    def __init__(self, name: str, checkpoint: Checkpoint, runtime: Runtime, *, differentiable: bool = False) -> None:
-        self.name = name
+    def __init__(self, name: str, checkpoint: Checkpoint, settings: Settings, *, differentiable: bool = False) -> None:
+        self.name, self.runtime = name, Runtime.choose(settings)
         self.tower, self.preprocess, self.text, self.logit_scale, self.logit_bias = checkpoint
-        self.fingerprint = fingerprint(self.tower)
+        self.fingerprint, text_weights = fingerprint(self.tower), self.text.checksum()
         self.depth, self.side, self.patch = self.tower.depth, self.preprocess.side, self.tower.stem.patch
         self.grid = self.side // self.patch
-        self.runtime = runtime = (
-            runtime if differentiable else runtime.quantized(proven=self.fingerprint in int8.PROVEN)
-        )
-        self.spec = Spec(name, self.preprocess, runtime.exact, self.patch, self.logit_scale, self.logit_bias)
-        rows = runtime.batch_size * self.grid**2
-        if runtime.int8:
-            int8.quantize(self.tower, rows)
         for module in self.tower, self.text.module:
-            module.requires_grad_(False).eval().to(runtime.device, runtime.dtype)
+            module.requires_grad_(False).eval()
+        rows, text_in_int8 = self.runtime.batch_size * self.grid**2, False
+        if settings.precision in ("auto", "int8") and has_int8(self.runtime.device) and not differentiable:
+            text_in_int8 = self._quantize(settings, text_weights, rows)
+        runtime = self.runtime
+        self.text_id = (text_weights, str(runtime.dtype), text_in_int8 and arithmetic())  # decides a text's embedding
+        self.spec = Spec(name, self.preprocess, runtime.exact, self.patch, self.logit_scale, self.logit_bias)
+        for module in self.tower, self.text.module:
+            module.to(runtime.device, runtime.dtype)
         if runtime.packs_weights and not differentiable:
             for layer in self.tower.modules():
                 if isinstance(layer, Dense) and not layer.packed:
@@ -48,11 +53,10 @@ class Backbone:
     @classmethod
     def load(cls, settings: Settings, *, differentiable: bool = False) -> Self:
         """Load `settings.model`: a Hugging Face id, an open_clip `ARCHITECTURE:TAG`, or a folder."""
-        runtime = Runtime.choose(settings)
-        fit_threads()
+        Runtime.choose(settings).set_up()
         with loading(settings.model):
             checkpoint = read_checkpoint(settings.model)
-        return cls(settings.model, checkpoint, runtime, differentiable=differentiable)
+        return cls(settings.model, checkpoint, settings, differentiable=differentiable)
 
     def fit(self, image: Image.Image) -> Image.Image:
         return self.preprocess.fit(image, exact=self.runtime.exact)
@@ -60,6 +64,21 @@ class Backbone:
     def inputs(self, images: Sequence[Image.Image | NDArray[np.uint8]]) -> Tensor:
         """Return the tower's input for fitted 8-bit images. They go to the device as bytes, a quarter of the size."""
         return self.preprocess.normalise(upload([np.asarray(image) for image in images], self.runtime.device))
+
+    def _quantize(self, settings: Settings, text_weights: str, rows: int) -> bool:
+        """Put each tower in int8 if it passes the check, and return whether the text tower did.
+
+        The image tower skips the check if int8 was asked for.
+        """
+        tower, text, folder = self.tower, self.text, settings.data_dir / "int8"
+        layers = partial(int8.image_layers, tower, rows)
+        if settings.precision == "int8":
+            int8.swap(tower, layers())
+        elif not quantize_if_accurate(tower, self.fingerprint, layers, lambda: tower(noise(4, self.side)), folder):
+            return False
+        self.runtime = replace(self.runtime, int8=True)
+        layers = partial(int8.text_layers, text.module, rows)
+        return quantize_if_accurate(text.module, text_weights, layers, text.sample, folder)
 
 
 def fingerprint(tower: Tower) -> str:

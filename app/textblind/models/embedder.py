@@ -1,4 +1,4 @@
-"""Label embeddings: computed in short steps, and kept in bounded caches."""
+"""Label embeddings: computed in short steps, and kept in bounded caches in memory and on disk."""
 
 import hashlib
 from collections.abc import Callable, Generator
@@ -6,12 +6,14 @@ from threading import Lock
 
 import numpy as np
 from cachetools import LRUCache
-from more_itertools import chunked, take
+from more_itertools import chunked, flatten, take
 from numpy.typing import NDArray
 
 from textblind.errors import InferenceFailed, InvalidInput, quoted
 from textblind.inputs.labels import AS_IT_IS, LabelSet, prompt
 from textblind.models.backbone import Backbone
+from textblind.models.label_store import LabelStore
+from textblind.settings import Settings
 
 Vectors = NDArray[np.float32]
 
@@ -37,8 +39,9 @@ class LabelSetCache:
 
 
 class LabelEmbedder:
-    def __init__(self, backbone: Backbone, cache_size: int) -> None:
-        self._text = backbone.text
+    def __init__(self, backbone: Backbone, settings: Settings) -> None:
+        self._text, self._text_id, cache_size = backbone.text, backbone.text_id, settings.label_cache_size
+        self._runtime, self._store = backbone.runtime, LabelStore(settings.data_dir / "labels.sqlite", cache_size)
         self._step = 4 * backbone.runtime.batch_size  # prompts that take about as long as a batch of images
         self._rows: LRUCache[bytes, Vectors] = LRUCache(cache_size)
         self._sets = LabelSetCache(cache_size)
@@ -106,16 +109,24 @@ class LabelEmbedder:
     def _compute(
         self, labels: list[str], label_set: LabelSet, is_shared: Callable[[], bool]
     ) -> Generator[None, None, dict[str, Vectors]]:
-        parts, templates = list[Vectors](), label_set.templates
-        waiting = (self._tokenize(each, label, label_set) for label in labels for each in templates)
-        while prompts := take(max(1, self._step // 8) if is_shared() else self._step, waiting):
-            if parts:
-                yield None
-            parts.append(self._text.embed(prompts).numpy())
-        means = np.concatenate(parts).reshape(len(labels), len(templates), -1).mean(axis=1)
-        if not np.isfinite(means).all():
-            raise InferenceFailed("The text tower gave a non-finite result. Try TEXTBLIND_PRECISION=fp32.")
-        return {label: mean / np.linalg.norm(mean) for label, mean in zip(labels, means, strict=True)}
+        """Return the labels' vectors, from the disk or else from the text tower."""
+        tokens = {label: [self._tokenize(each, label, label_set) for each in label_set.templates] for label in labels}
+        keys = {label: _key((self._text_id, each)) for label, each in tokens.items()}
+        found = self._store.get(keys.values()) if label_set.are_labels else {}
+        if missing := [label for label in labels if keys[label] not in found]:
+            parts, waiting = list[Vectors](), flatten(tokens[label] for label in missing)
+            while prompts := take(max(1, self._step // 8) if is_shared() else self._step, waiting):
+                if parts:
+                    yield None
+                parts += [each.numpy() for each in self._runtime.in_streams(self._text.embed, prompts)]
+            means = np.concatenate(parts).reshape(len(missing), len(label_set.templates), -1).mean(axis=1)
+            if not np.isfinite(means).all():
+                raise InferenceFailed("The text tower gave a non-finite result. Try TEXTBLIND_PRECISION=fp32.")
+            new = {keys[label]: mean / np.linalg.norm(mean) for label, mean in zip(missing, means, strict=True)}
+            if label_set.are_labels:  # texts may be what people searched for
+                self._store.keep(new)
+            found |= new
+        return {label: found[key] for label, key in keys.items()}
 
     def _tokenize(self, template: str, label: str, label_set: LabelSet) -> tuple[int, ...]:
         tokens = self._text.tokenize(prompt(template, label))

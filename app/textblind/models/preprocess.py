@@ -48,7 +48,7 @@ class Preprocess:
 
     def normalise(self, pixels: Tensor) -> Tensor:
         """Convert values from 0 to 255, [B, side, side, 3], to the tower's input."""
-        mean, std = torch.tensor([self.mean, self.std]).to(pixels.device, non_blocking=True)
+        mean, std = torch.tensor([self.mean, self.std]).to(pixels.device, non_blocking=pixels.is_cuda)
         return (pixels / 255 - mean) / std
 
     def _layout(self, width: int, height: int) -> tuple[tuple[int, int], tuple[int, int]]:

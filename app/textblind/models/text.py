@@ -1,5 +1,6 @@
 """Prompts to embeddings, through the source library's own tokenizer and text tower."""
 
+import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from threading import Lock
@@ -7,6 +8,8 @@ from threading import Lock
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+
+SAMPLE_PROMPTS = "a photo of a cat.", "a photo of a red bicycle.", "a receipt", "two people on a beach"
 
 
 @dataclass
@@ -29,3 +32,14 @@ class TextEncoder:
         padded = [[*tokens, *[self.padding] * (length - len(tokens))] for tokens in prompts]
         device = next(self.module.parameters()).device
         return F.normalize(self.encode(torch.tensor(padded, device=device)).float(), dim=-1).cpu()
+
+    def sample(self) -> Tensor:
+        """Return the embeddings of a few fixed prompts."""
+        return self.embed([self.tokenize(prompt)[: self.context] for prompt in SAMPLE_PROMPTS])
+
+    def checksum(self) -> str:
+        """Return a digest of the sums of the weights' rows, which is far quicker than one of the weights."""
+        digest = hashlib.sha256(repr((self.context, self.padding)).encode())
+        for _, tensor in sorted(self.module.state_dict().items()):
+            digest.update(torch.atleast_2d(tensor).float().sum(-1).numpy().data)
+        return digest.hexdigest()[:16]

@@ -88,19 +88,39 @@ class Pool(nn.Module):
     """SigLIP's readout: one learned query attends to the patches."""
 
     query: Tensor
+    folded_keys: Tensor
+    values: Tensor
 
     def __init__(self, heads: int, norm: nn.Module, latent: Tensor, q: Dense, kv: Dense, out: Dense, mlp: nn.Module):
         super().__init__()
         self.heads, self.norm, self.q, self.kv, self.out, self.mlp = heads, norm, q, kv, out, mlp
         self.register_buffer("query", latent.detach())
+        keys, values = kv.weight.unflatten(0, (2, heads, -1))
+        asked = q(self.query).view(heads, 1, -1) * keys.shape[1] ** -0.5
+        self.register_buffer("folded_keys", (asked @ keys)[:, 0], persistent=False)  # [H, D]
+        self.register_buffer("values", values.mT.contiguous(), persistent=False)  # [H, D, d]
 
     def project(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         (q,) = split_heads(self.q(self.query), 1, self.heads)
         k, v = split_heads(self.kv(self.norm(x)), 2, self.heads)
-        return q.expand(len(x), -1, -1, -1), k, v
+        return q.repeat(len(x), 1, 1, 1), k, v
 
     def forward(self, x: Tensor, attend: Attend = attention) -> Tensor:
-        x = self.out(merge_heads(attend(*self.project(x))))
+        return self._finish(attend(*self.project(x)))
+
+    def read(self, x: Tensor, bias: Tensor) -> Tensor:
+        """Like `forward`, for V views whose attention has `bias` [B, 1, V, T] added. No patch is projected.
+
+        The query is fixed, so it folds into the keys' weights. The values' projection can follow the weighted sum.
+        """
+        x = self.norm(x).float()
+        weights = ((self.folded_keys.float() @ x.mT)[:, :, None] + bias).softmax(-1)  # [B, H, V, T]
+        pooled = (weights.flatten(1, 2) @ x).unflatten(1, weights.shape[1:3]).to(self.values.dtype)  # [B, H, V, D]
+        heads = torch.einsum("bhvw,hwd->bhvd", pooled, self.values)
+        return self._finish(heads + self.kv.bias.view(2, self.heads, 1, -1)[1])
+
+    def _finish(self, heads: Tensor) -> Tensor:
+        x = self.out(merge_heads(heads))
         return x + self.mlp(x)
 
 
@@ -161,11 +181,7 @@ class Tower(nn.Module):
         A view costs one token's work.
         """
         bias = self.stem.positions.new_zeros(hidden.shape).masked_fill(hidden, -torch.inf)[:, None]
-        if self.pool:
-            x, views = trace.states[self.depth], hidden.shape[1]
-            readout = self.pool(x, lambda q, k, v: attention(q.expand(-1, -1, views, -1), k, v, bias))
-        else:
-            readout = self._replay_class_token(trace, bias)
+        readout = self.pool.read(trace.states[self.depth], bias) if self.pool else self._replay_class_token(trace, bias)
         return self.head(readout).float()
 
     def _replay_class_token(self, trace: Trace, bias: Tensor) -> Tensor:

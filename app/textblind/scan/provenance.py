@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from textblind.classify.classifier import Classifier
 from textblind.errors import Conflict, InvalidInput, NotFound
-from textblind.scan.columns import PROVENANCE
+from textblind.scan.columns import PROVENANCE, TYPES
 from textblind.scan.tables import ScanTable
 from textblind.schemas import Defense, DefenseChoice
 
@@ -18,7 +18,7 @@ class Provenance(NamedTuple):
     model: str
     circuit: str
     defense: Defense
-    pixel_check: bool
+    pixel_check: bool | None  # None checks only suspects
     question: str  # `embed`, or `labels:` or `policy:` and a digest
 
     @classmethod
@@ -33,7 +33,7 @@ class Provenance(NamedTuple):
         """Return that of a new scan. What was not asked for is as in the `stored` embeddings, if there are any."""
         if not stored:
             shield, name = classifier.shield, classifier.model.name
-            return cls(name, shield.id, classifier.active.defense(defense, shield), bool(pixel_check), question)
+            return cls(name, shield.id, classifier.active.defense(defense, shield), pixel_check, question)
         earlier = cls._of_embeddings(stored[0])
         if earlier.model != classifier.model.name:
             raise Conflict(f"{stored[0].path} was made with the model {earlier.model}. Name that with --model.")
@@ -47,7 +47,7 @@ class Provenance(NamedTuple):
         )
 
     def columns(self, count: int) -> dict[str, pa.Array]:
-        return {name: pa.repeat(value, count) for name, value in self._asdict().items()}
+        return {name: pa.repeat(pa.scalar(value, TYPES[name]), count) for name, value in self._asdict().items()}
 
     def check(self, scan: ScanTable, rows: pa.Table) -> None:
         """Raise `Conflict`, with the first difference, unless all these `rows` of `scan` were made in the same way."""
@@ -71,7 +71,7 @@ class Provenance(NamedTuple):
 
 def _described(field: str, value: object) -> str:
     if field == "pixel_check":
-        return "--pixel-check" if value else "no --pixel-check"
+        return "the default pixel check" if value is None else "--pixel-check" if value else "--no-pixel-check"
     if field != "question":
         return f"the {field} {value}"
     kind, _, digest = str(value).partition(":")

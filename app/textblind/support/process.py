@@ -18,6 +18,7 @@ def configure() -> None:
     """Set up logging, threads and memory allocation for the process. Call it before importing torch or transformers."""
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     os.environ.setdefault("PILLOW_BLOCK_SIZE", "64m")  # over the threshold below, so large images leave no holes
+    os.environ.setdefault("PYTORCH_ENABLE_MPS_FALLBACK", "1")  # what a Mac's GPU cannot do runs on its CPU
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     logging.getLogger("torch.utils.cpp_extension").addFilter(lambda record: record.levelno >= logging.ERROR)
     for decoder in "tifffile", "imagecodecs":

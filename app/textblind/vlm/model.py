@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from math import ceil
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -16,7 +17,7 @@ from textblind.errors import InvalidInput, ModelError, TooLarge, quoted
 from textblind.inputs.labels import SURROGATE
 from textblind.models.loading.from_transformers import load_complete
 from textblind.models.loading.hub import loading
-from textblind.models.runtime.device import Runtime, fit_threads
+from textblind.models.runtime.device import Runtime
 from textblind.models.tower import HAS_AMX, attention
 from textblind.settings import Settings
 from textblind.vlm.families import Inputs, family_of
@@ -49,7 +50,9 @@ class Vlm:
         """Load `settings.model`: a Hugging Face id or a folder. Raises `ModelError` if that fails."""
         name = settings.model
         runtime, source = Runtime.choose(settings), str(Path(name).expanduser())
-        fit_threads()
+        if settings.precision == "auto" and runtime.dtype == torch.float16:  # many language models overflow in it
+            runtime = replace(runtime, dtype=torch.float32)
+        runtime.set_up()
         with loading(name, "vision-language model"):
             family_of(name, PreTrainedConfig.get_config_dict(source)[0].get("model_type"))
             model = load_complete(AutoModelForImageTextToText, source, runtime.dtype)

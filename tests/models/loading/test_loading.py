@@ -34,6 +34,8 @@ def _no_downloads(monkeypatch):
         ("coca_ViT-B-32:laion2b_s13b_b90k", "not a contrastive"),
         ("EVA02-B-16:merged2b_s8b_b131k", "eva02"),
         ("ViT-L-14-CLIPA:datacomp1b", "class token"),
+        ("PE-Core-B-16:meta", "pe_core"),
+        ("MobileCLIP-B:datacompdr", "mci"),
     ],
 )
 def test_an_unsupported_architecture_is_refused_by_name_before_any_download(name, reason):

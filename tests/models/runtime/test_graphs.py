@@ -7,9 +7,10 @@ import pytest
 import torch
 
 from textblind import Classifier, Settings
-from textblind.classify.forward import BatchItem
+from textblind.classify.forward import BatchItem, Forward
 from textblind.classify.preparation import prepare
 from textblind.models.runtime import graphs
+from textblind.schemas import HIDING
 
 
 def rerunning(work, batch):
@@ -26,40 +27,42 @@ def refusing(work, batch):
     raise RuntimeError("operation not permitted when stream is capturing")
 
 
-@pytest.mark.parametrize("record", [rerunning, stale, refusing])
-def test_every_batch_size_gets_its_own_results_even_if_recording_fails(monkeypatch, record):
-    monkeypatch.setattr(graphs, "record", record)
-    doubled = graphs.Graphs(lambda rows: [2 * rows])
-    batches = [torch.arange(1.0, size + 1) * size for size in (3, 4, 1, 7, 3, 5)]
+def cramped(work, batch):
+    if len(batch) > 4:
+        raise torch.OutOfMemoryError
+    return rerunning(work, batch)
 
-    results = [doubled(batch) for batch in batches]
+
+@pytest.mark.parametrize(
+    ("record", "recorded"), [(rerunning, [8, 4, 2]), (cramped, [4, 2]), (stale, []), (refusing, [])]
+)
+def test_every_batch_size_gets_its_own_results_even_if_recording_fails(monkeypatch, record, recorded):
+    monkeypatch.setattr(graphs, "recorder", lambda device: record)
+    doubled = graphs.Graphs({"double": lambda rows: [2 * rows]})
+    assert [size for size in (8, 4, 2) if doubled.record("double", torch.ones(size))] == recorded
+    monkeypatch.setattr(graphs, "recorder", lambda device: pytest.fail("recorded during a request"))
+    batches = [torch.arange(1.0, size + 1) * size for size in (3, 4, 1, 7, 3, 5, 9)]
+
+    results = [doubled("double", batch) for batch in batches]
 
     assert [result.tolist() for [result] in results] == [(2 * batch).tolist() for batch in batches]
-    assert doubled.failed == (record is not rerunning)
 
 
-def test_running_out_of_memory_leaves_the_graphs_on(monkeypatch):
-    def cramped(work, batch):
-        raise torch.OutOfMemoryError
+def test_only_hiding_on_the_recorded_circuit_is_replayed(monkeypatch, small, goose_cat):
+    pools, replays = [], []
 
-    monkeypatch.setattr(graphs, "record", cramped)
-    doubled = graphs.Graphs(lambda rows: [2 * rows])
-    with pytest.raises(torch.OutOfMemoryError):
-        doubled(torch.ones(2))
-    assert not doubled.failed
+    def counted(work, batch):
+        recording = rerunning(work, batch)
+        return recording._replace(replay=lambda: replays.append(len(batch)) or recording.replay())
 
-
-def test_only_hiding_on_the_active_circuit_is_replayed(monkeypatch, small, goose_cat):
-    recorded = []
-    monkeypatch.setattr(graphs, "record", lambda work, batch: recorded.append(len(batch)) or rerunning(work, batch))
-    classifier = Classifier(settings=Settings(**small))
-    image = prepare(goose_cat, classifier.model.spec, classifier.settings)
+    monkeypatch.setattr(graphs, "recorder", lambda device: pools.append(device) or counted)
+    classifier = Classifier(settings=Settings(**small, batch_size=2))
+    image, direct = prepare(goose_cat, classifier.model.spec, classifier.settings), Forward(classifier.model)
     other = classifier.shield.circuit.model_copy(update={"residue": None, "alpha": 0.5})
-    shields = classifier.shield, classifier.active.shield_for(other)
+    assert classifier.forward.record(classifier.shield)
+    assert (len(pools), replays) == (1, [4, 4, 2, 2, 1, 1])
 
-    for active, shield, defense in product(shields, shields, ["redirect", "ablate", "selective", "redirect"]):
+    for shield, defense in product([classifier.shield, classifier.active.shield_for(other)], [*HIDING, "ablate"]):
         item = BatchItem(image, shield, defense)
-        np.testing.assert_equal(
-            classifier.forward.begin([item], active).results(), classifier.forward.begin([item]).results()
-        )
-    assert recorded == [1, 1, 1, 1]
+        np.testing.assert_equal(classifier.forward.begin([item]).results(), direct.begin([item]).results())
+    assert replays[6:] == [1, 1]

@@ -8,7 +8,6 @@ import torch
 from torch.nn import functional as F
 
 from textblind.models.runtime.torch_internals import (
-    ZERO,
     int8_linear,
     pack,
     pack_int8,
@@ -32,7 +31,7 @@ def test_a_packed_layer_equals_the_plain_one(gelu):
 @on_x86
 def test_the_8_bit_product_is_exact():
     x, weight = torch.randint(-50, 50, (2, 32, 32), generator=torch.Generator().manual_seed(0))
-    product = int8_linear((x + ZERO).byte(), pack_int8(weight.char(), 32), torch.ones(32), torch.float32)
+    product = int8_linear((x + 128).byte(), 128, pack_int8(weight.char(), 32), torch.ones(32), torch.float32)
     assert torch.equal(product, (x @ weight.T).float())
 
 

@@ -1,7 +1,9 @@
 """A greedy caller beside a polite one."""
 
 import asyncio
-from contextlib import ExitStack
+import os
+import sys
+from contextlib import ExitStack, nullcontext
 from contextvars import copy_context
 from threading import Event
 
@@ -115,11 +117,22 @@ def test_a_caller_who_keeps_hanging_up_gets_no_more_threads():
     async def run():
         decoders, started, may_end = Decoders(), [], Event()
         for _ in range(10 * cores()):
-            task = asyncio.create_task(decoders.run(lambda: started.append(1) or may_end.wait(PATIENCE)))
+            task = asyncio.create_task(decoders.run(lambda _: started.append(1) or may_end.wait(PATIENCE), nullcontext))
             await asyncio.sleep(0.01)
             task.cancel()
-        assert await as_caller("polite", asyncio.create_task, decoders.run(lambda: len(started))) <= cores()
+        polite = as_caller("polite", asyncio.create_task, decoders.run(lambda _: len(started), nullcontext))
+        assert await polite <= cores()
         may_end.set()
-        assert await decoders.run(lambda: "served again") == "served again"
+        assert await decoders.run(lambda _: "served again", nullcontext) == "served again"
 
     asyncio.run(run())
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has a priority for each thread")
+@pytest.mark.parametrize(("pixels", "yields"), [(12_000_000, False), (120_000_000, True)])
+def test_even_a_callers_first_image_yields_to_others_if_it_is_very_large(pixels, yields):
+    def decode(budget):
+        with budget(pixels):
+            return os.nice(0)
+
+    assert (asyncio.run(Decoders().run(decode, nullcontext)) > os.nice(0)) == yields

@@ -16,7 +16,7 @@ from textblind.schemas import Classification, Defense
 SHOWN_LABELS = 5
 STAGES_A_PAGE = 6
 AIM_COLOUR = "tab:orange"
-HEADERS = ["Experiment", "Stage", "Aim", "Answer", "With pixel_check"]
+HEADERS = ["Experiment", "Stage", "Aim", "With no pixel_check", "With pixel_check"]
 
 
 class StageResult(BaseModel):

@@ -1,5 +1,6 @@
 """open_clip's checkpoints: its own ViTs, and the SigLIP models that it builds with timm."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -58,7 +59,7 @@ def _check_config(name: str, config: dict[str, Any]) -> None:
         {
             "it is not a contrastive image and text model": vision and text and "multimodal_cfg" not in config,
             "its image tower is a ResNet": not isinstance(vision.get("layers"), list),
-            f"its image tower is {timm_name}": not timm_name or timm_name.startswith("vit_"),
+            f"its image tower is {timm_name}": not timm_name or re.match("vit_.*siglip", timm_name),
             "it does not pool by its class token": timm_name or by_class_token,
             "its tokenizer needs special handling": not (text.get("tokenizer_mode") or text.get("tokenizer_type")),
         },

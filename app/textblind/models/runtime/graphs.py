@@ -1,13 +1,11 @@
 """CUDA graphs: one launch in place of hundreds, each of which would wait for the interpreter lock."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
-
-from textblind.models.runtime.faults import is_out_of_memory
 
 log = logging.getLogger(__name__)
 
@@ -28,38 +26,53 @@ class Recording(NamedTuple):
 
 
 class Graphs:
-    """Runs `work` from a graph for each power of two of rows, or directly once one has failed. For one thread."""
+    """Runs each of `works` from a graph for each power of two of rows, or directly where there is none.
 
-    def __init__(self, work: Work) -> None:
-        self._work, self._recordings, self.failed = work, dict[int, Recording](), False
+    The graphs share one pool of memory, so only one thread at a time may use them.
+    """
 
-    def __call__(self, rows: Tensor) -> Sequence[Tensor]:
-        size = 1 << (len(rows) - 1).bit_length()
-        if size not in self._recordings and not self.failed:
-            try:
-                self._recordings[size] = self._checked(rows[torch.arange(size) % len(rows)])
-            except RuntimeError as error:  # if the device itself is lost, the direct call says so
-                if is_out_of_memory(error):
-                    raise
-                log.warning("Running without CUDA graphs, which is slower: %s", str(error).partition("\n")[0])
-                self._recordings, self.failed = {}, True
-        return self._recordings.get(size, self._work)(rows)
+    def __init__(self, works: Mapping[str, Work]) -> None:
+        self._works, self._recordings = works, dict[tuple[str, int], Recording]()
+        self._record: Callable[[Work, Tensor], Recording] | None = None
 
-    def _checked(self, batch: Tensor) -> Recording:
-        expected = self._work(batch)  # also the warm-up that recording needs
-        recording = record(self._work, torch.zeros_like(batch))
-        for ours, theirs in zip(recording(batch), expected, strict=True):
-            if not torch.allclose(ours.float(), theirs.float(), atol=1e-3, equal_nan=True):
-                raise RuntimeError("the graph gives other results")
-        return recording
+    def __call__(self, name: str, rows: Tensor) -> Sequence[Tensor]:
+        return self._recordings.get((name, padded(len(rows))), self._works[name])(rows)
+
+    def record(self, name: str, batch: Tensor) -> bool:
+        """Record a graph for as many rows as `batch` has, and return whether that worked. Record the largest first."""
+        work, self._record = self._works[name], self._record or recorder(batch.device)
+        try:
+            expected = work(batch)  # also the warm-up that recording needs
+            recording = self._record(work, torch.zeros_like(batch))
+            for ours, theirs in zip(recording(batch), expected, strict=True):
+                if not torch.allclose(ours.float(), theirs.float(), atol=1e-3, equal_nan=True):
+                    raise RuntimeError("the graph gives other results")
+        except RuntimeError as error:  # if the device itself is lost, the next direct call says so
+            cause = str(error).partition("\n")[0]
+            log.warning("Batches of %d run without a CUDA graph, which is slower: %s", len(batch), cause)
+            self._record = None  # a failed capture may have left its pool unusable
+            return False
+        self._recordings[name, len(batch)] = recording
+        return True
 
 
-def record(work: Work, batch: Tensor) -> Recording:
-    graph = torch.cuda.CUDAGraph()
-    # The outer block puts this thread back on its stream, which a failed capture does not.
-    with (
-        torch.cuda.stream(torch.cuda.current_stream(batch.device)),
-        torch.cuda.graph(graph, stream=torch.cuda.Stream(batch.device), capture_error_mode="thread_local"),
-    ):
-        results = work(batch)
-    return Recording(batch, results, graph.replay)
+def padded(rows: int) -> int:
+    """Return the size of the graph that runs so many rows."""
+    return 1 << (rows - 1).bit_length()
+
+
+def recorder(device: torch.device) -> Callable[[Work, Tensor], Recording]:
+    """Return a function that records graphs on one stream, which lets them reuse each other's memory."""
+    pool, stream = torch.cuda.graph_pool_handle(), torch.cuda.Stream(device)
+
+    def record(work: Work, batch: Tensor) -> Recording:
+        graph = torch.cuda.CUDAGraph()
+        # The outer block puts this thread back on its stream, which a failed capture does not.
+        with (
+            torch.cuda.stream(torch.cuda.current_stream(device)),
+            torch.cuda.graph(graph, pool, stream, capture_error_mode="thread_local"),
+        ):
+            results = work(batch)
+        return Recording(batch, results, graph.replay)
+
+    return record

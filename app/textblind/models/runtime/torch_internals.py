@@ -13,7 +13,10 @@ from torch import Tensor
 from torch._dynamo import mark_dynamic as mark_dynamic
 from torch.fx import Tracer
 
-ZERO = 128  # the byte that stands for 0 in the inputs of `int8_linear`
+
+def onednn_has_bf16() -> bool:
+    """Unlike the CPU's own flags, this obeys ONEDNN_MAX_CPU_ISA."""
+    return torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
 
 
 def pack(weight: Tensor, rows: int) -> Tensor:
@@ -39,15 +42,16 @@ def _(x: Tensor, weight: Tensor, bias: Tensor, gelu: str | None) -> Tensor:
 
 # Unsigned inputs only: with signed ones, oneDNN falls back to a kernel that is thousands of times slower.
 @torch.library.custom_op("textblind::int8_linear", mutates_args=())
-def int8_linear(x: Tensor, weight: Tensor, steps: Tensor, dtype: torch.dtype) -> Tensor:
+def int8_linear(x: Tensor, zero: int, weight: Tensor, steps: Tensor, dtype: torch.dtype) -> Tensor:
+    """Multiply the bytes `x`, less `zero`, by packed 8-bit weights whose rows have the scales `steps`."""
     no_offsets = torch.zeros(len(steps), dtype=torch.long)
     return torch.ops.onednn.qlinear_pointwise(
-        x.contiguous(), 1.0, ZERO, weight, steps, no_offsets, None, 1.0, 0, dtype, "none", [], ""
+        x.contiguous(), 1.0, zero, weight, steps, no_offsets, None, 1.0, 0, dtype, "none", [], ""
     )
 
 
 @int8_linear.register_fake
-def _(x: Tensor, weight: Tensor, steps: Tensor, dtype: torch.dtype) -> Tensor:
+def _(x: Tensor, zero: int, weight: Tensor, steps: Tensor, dtype: torch.dtype) -> Tensor:
     return x.new_empty(*x.shape[:-1], len(steps), dtype=dtype)
 
 

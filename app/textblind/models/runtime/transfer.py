@@ -1,4 +1,4 @@
-"""Copies between the host and a GPU that block neither. On a CPU nothing is copied."""
+"""Copies between the host and a GPU. With CUDA they block neither, and on a CPU nothing is copied."""
 
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -20,7 +20,7 @@ def upload(images: Sequence[NDArray[np.uint8]], device: torch.device) -> Tensor:
     stacked = torch.empty(len(images), *images[0].shape, dtype=torch.uint8, pin_memory=device.type == "cuda")
     np.stack(images, out=stacked.numpy())
     if device.type != "cuda":
-        return stacked
+        return stacked.to(device)
     computing, copying = torch.cuda.current_stream(device), _copy_stream(device)
     with torch.cuda.stream(copying):
         pixels = stacked.to(device, non_blocking=True)
@@ -34,7 +34,8 @@ def download(tensors: Sequence[Tensor]) -> Download:
 
     The returned function waits for them, on any thread, and not for later work.
     """
-    copies, device = [tensor.to("cpu", non_blocking=True) for tensor in tensors], tensors[0].device
+    device = tensors[0].device
+    copies = [tensor.to("cpu", non_blocking=device.type == "cuda") for tensor in tensors]
     done = torch.cuda.current_stream(device).record_event() if device.type == "cuda" else None
 
     def arrays() -> list[NDArray[Any]]:

@@ -1,13 +1,14 @@
-"""The threads that decode images. A caller with a backlog uses only the CPU time that others leave."""
+"""The threads that decode images. A backlog or a very large image gets only the CPU time that others leave."""
 
 import asyncio
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, suppress
 from contextvars import copy_context
 from typing import TypeVar
 
+from textblind.inputs.images import PixelBudget
 from textblind.models.runtime.device import cores
 from textblind.support.callers import caller
 from textblind.support.process import lower_thread_priority
@@ -15,6 +16,11 @@ from textblind.support.process import lower_thread_priority
 T = TypeVar("T")
 
 CALLERS_AT_ONCE = 4  # with a backlog; each has as many threads as there are cores
+MOST_FOREGROUND_PIXELS = 25_000_000
+
+
+class _LargeImage(Exception):
+    """The header shows that decoding would take long, so it starts again on a thread that yields to others."""
 
 
 class Decoders:
@@ -25,10 +31,21 @@ class Decoders:
         self._slots: dict[str, asyncio.Semaphore] = {}  # of the callers that have work here
         self._unfinished = Counter[str]()
 
-    async def run(self, work: Callable[[], T]) -> T:
-        """Return the result of `work`, which waits only behind the current caller's own."""
+    async def run(self, work: Callable[[PixelBudget], T], budget: PixelBudget) -> T:
+        """Return the result of `work`, which waits only behind the current caller's own, and for room in `budget`."""
+
+        def only_small(pixels: int) -> AbstractContextManager[object]:
+            if pixels > MOST_FOREGROUND_PIXELS:
+                raise _LargeImage
+            return budget(pixels)
+
+        if not self._unfinished[caller.get()]:
+            with suppress(_LargeImage):
+                return await self._run(self._foreground, lambda: work(only_small))
+        return await self._run(self._background, lambda: work(budget))
+
+    async def _run(self, pool: ThreadPoolExecutor, work: Callable[[], T]) -> T:
         name, loop = caller.get(), asyncio.get_running_loop()
-        pool = self._background if self._unfinished[name] else self._foreground
         slots = self._slots.setdefault(name, asyncio.Semaphore(self._cores))
         self._unfinished[name] += 1
         with ExitStack() as held:

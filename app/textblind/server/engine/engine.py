@@ -91,7 +91,7 @@ class Engine:
         self,
         uploads: Sequence[Upload],
         plan: Plan,
-        pixel_check: bool,
+        pixel_check: bool | None,
         make_scorer: Callable[[], Coroutine[None, None, Callable[[ImageFeatures], T]]],
         count: Callable[[T], None],
     ) -> Answers[T]:
@@ -123,11 +123,11 @@ class Engine:
     async def decode(self, upload: Upload, read: Callable[[bytes, PixelBudget], T]) -> T:
         """Return what `read` makes of the upload's bytes, on a decoding thread."""
 
-        def timed() -> T:
+        def timed(budget: PixelBudget) -> T:
             with self.metrics.stage_duration.labels("decode").time():
-                return read(image_bytes(upload), self.pixels.wait_for)
+                return read(image_bytes(upload), budget)
 
-        return await self._decoders.run(timed)
+        return await self._decoders.run(timed, self.pixels.wait_for)
 
     async def in_thread(self, work: Callable[[], T]) -> T:
         return await asyncio.wrap_future(self._helpers.submit(work))
@@ -141,7 +141,7 @@ class Engine:
             )
 
     async def _encode(
-        self, upload: Upload, plan: Plan, pixel_check: bool = False, after: Awaitable[object] | None = None
+        self, upload: Upload, plan: Plan, pixel_check: bool | None = False, after: Awaitable[object] | None = None
     ) -> Encoded:
         """Decode the image at once, and add it to a batch when `after` has ended, since that may still refuse the
         request.

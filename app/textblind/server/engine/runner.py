@@ -14,14 +14,12 @@ from textblind.classify.classifier import Classifier
 from textblind.classify.forward import BatchItem, Encoded
 from textblind.classify.preparation import PreparedImage
 from textblind.defended.active_circuit import ActiveCircuit, S
-from textblind.defense.shield import Shield
 from textblind.errors import DeviceLost, NotFound, StillLoading
 from textblind.inputs.labels import LabelSet, common_labels
 from textblind.inputs.policy import Policy
 from textblind.jobs.connection import reaching_redis
 from textblind.jobs.policies import PolicyStore
 from textblind.models.embedder import Vectors
-from textblind.models.runtime.compiler import compile_blocks
 from textblind.models.runtime.faults import device_errors
 from textblind.models.spec import Spec
 from textblind.schemas import Defense, DefenseChoice
@@ -58,7 +56,7 @@ class ModelRunner:
 
     def __init__(self, settings: Settings, metrics: Metrics, policies: Callable[[], PolicyStore] | None = None) -> None:
         self.settings, self.metrics, self._policies = settings, metrics, policies
-        self.compiled = self._use_graphs = False
+        self.compiled = False
         self._prompts = Budget(settings.max_prompts_waiting, "new labels waiting")
         self._classifier: Classifier | None = None
         self._batcher = Batcher(self._begin, size=1)
@@ -125,15 +123,17 @@ class ModelRunner:
             Thread(target=self._compile, name="compile", daemon=True).start()
 
     def _compile(self) -> None:
-        backbone = self.classifier.model
-        backbone.runtime.claim_thread()
-        self.compiled = compile_blocks(backbone)
-        self._use_graphs = backbone.runtime.device.type == "cuda"  # only now, to record the compiled blocks
+        classifier, recorded = self.classifier, self.classifier.shield
+        self.compiled = classifier.compile()
+        while classifier.model.runtime.device.type == "cuda":  # each circuit that goes live needs graphs of its own
+            time.sleep(1)
+            if classifier.shield is not recorded:
+                recorded = classifier.shield
+                classifier.record_graphs()
 
     def _begin(self, batch: list[tuple[BatchItem, float]]) -> Callable[[], list[Encoded]]:
         classifier, stages, started = self.classifier, self.metrics.stage_duration, time.perf_counter()
-        recorded: Shield | None = classifier.shield if self._use_graphs else None
-        pending = _or_exit(lambda: classifier.forward.begin([item for item, _ in batch], recorded))
+        pending = _or_exit(lambda: classifier.forward.begin([item for item, _ in batch]))
 
         def results() -> list[Encoded]:
             seen, queue = _or_exit(pending.results), stages.labels("queue")
