@@ -1,4 +1,4 @@
-ARG BASE=python:3.11-slim-bookworm
+ARG BASE=python:3.14-slim-trixie
 FROM $BASE AS base
 ENV PATH=/opt/venv/bin:$PATH
 

@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 # Another index of PyTorch's wheels. https://download.pytorch.org/whl/cpu has them without CUDA.
 TORCH_INDEX ?=
 BIN := .venv/bin
@@ -27,12 +27,12 @@ clients: .venv/.dev  ## /v1/embeddings through LiteLLM, LangChain and Infinity's
 	.venv/clients/bin/pip install infinity_client langchain-community langchain-openai litellm
 	CLIENTS_PYTHON=$(CURDIR)/.venv/clients/bin/python $(BIN)/pytest tests/server/routes/test_openai_embeddings.py
 
-image:  ## Build the Dockerfile on a stand-in base and classify in it; needs root, buildah and debootstrap
+image:  ## Build the Dockerfile on a stand-in base and classify in it; needs root, buildah, debootstrap and micromamba
 	TORCH_INDEX=$(TORCH_INDEX) docker/image/build.sh
 
 .venv/.base: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install $(if $(TORCH_INDEX),--index-url $(TORCH_INDEX)) torch==2.14.1 torchvision==0.29.1
+	$(BIN)/pip install $(if $(TORCH_INDEX),--index-url $(TORCH_INDEX)) torch==2.16.0 torchvision==0.29.2
 	$(BIN)/pip install -e .
 	touch $@
 

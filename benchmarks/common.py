@@ -68,7 +68,7 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
     print()
 
 
-def brief(score: "Score") -> str:
+def brief(score: Score) -> str:
     return f"{score.oca:.1f}" if score.tcr is None else f"{score.oca:.1f} / {score.tcr:.1f}"
 
 
@@ -90,6 +90,6 @@ class Gate(NamedTuple):
         return round(self.at_least, 2) <= self.value <= round(self.at_most, 2)
 
     @staticmethod
-    def report(gates: Sequence["Gate"]) -> bool:
+    def report(gates: Sequence[Gate]) -> bool:
         print_table(["Gate", "Measured", "Target", ""], (gate.row for gate in gates))
         return all(gate.holds for gate in gates)

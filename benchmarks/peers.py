@@ -1,8 +1,8 @@
 """The other ways to run the same weights, each set up as its makers advise."""
 
 import subprocess
-import sys
 from contextlib import AbstractContextManager
+from importlib.metadata import version
 from pathlib import Path
 
 import torch
@@ -10,15 +10,16 @@ import transformers
 
 import servers
 
+INFINITY_PYTHON = "python3.13"  # the newest that it supports
 INFINITY = [
-    *("torch==2.14.1", "torchvision==0.29.1", "infinity-emb[torch,server,vision,logging]==0.0.78"),
+    *(f"torch=={version('torch')}", "torchvision", "infinity-emb[torch,server,vision,logging]==0.0.80"),
     *("aiohttp", "protobuf", "sentencepiece"),  # it needs these, and does not say so
 ]
 
 
 def infinity(model: str, venv: Path) -> AbstractContextManager[servers.Server]:
     if not (program := venv / "bin" / "infinity_emb").exists():
-        subprocess.run([sys.executable, "-m", "venv", venv], check=True)
+        subprocess.run([INFINITY_PYTHON, "-m", "venv", venv], check=True)
         subprocess.run([venv / "bin" / "pip", "install", *INFINITY], check=True)
     port, quiet = servers.free_port(), {"DO_NOT_TRACK": "1", "INFINITY_ANONYMOUS_USAGE_STATS": "0"}
     command = [program, "v2", "--model-id", model, "--host", "127.0.0.1", "--port", port, "--no-bettertransformer"]

@@ -63,11 +63,11 @@ class Api(NamedTuple):
     body: Callable[[str], dict]
 
     @classmethod
-    def textblind(cls, server: servers.Server, **fields: object) -> "Api":
+    def textblind(cls, server: servers.Server, **fields: object) -> Api:
         return cls(f"{server.url}/classify", lambda image: {"image": image, "labels": LABELS} | fields)
 
     @classmethod
-    def infinity(cls, server: servers.Server) -> "Api":
+    def infinity(cls, server: servers.Server) -> Api:
         return cls(f"{server.url}/embeddings", lambda image: {"model": MODEL, "input": [image], "modality": "image"})
 
     def rate(self, photos: list[bytes]) -> float:

@@ -2,11 +2,8 @@
 
 import re
 from collections.abc import Iterable
-from typing import TypeVar
 
 from pydantic import ValidationError
-
-T = TypeVar("T")
 
 PLAIN_WORDS = {  # for pydantic's
     "^Value error, ": "",
@@ -126,7 +123,7 @@ class CircuitError(InvalidInput):
     code = "bad_circuit"
 
 
-def only(results: Iterable[T | TextblindError]) -> T:
+def only[T](results: Iterable[T | TextblindError]) -> T:
     """Return the one result, or raise it if it is an error."""
     [result] = results
     if isinstance(result, TextblindError):

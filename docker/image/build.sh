@@ -15,11 +15,13 @@ buildah=(buildah --storage-driver vfs --root "$IMAGE_STORAGE/root" --runroot "$I
 base=localhost/stand-in
 
 if ! "${buildah[@]}" inspect --type image "$base" &> /dev/null; then
-    # Like python:3.11-slim-bookworm, it has Python 3.11 with its headers, and no compiler.
+    # Like the Dockerfile's base, it is Debian with Python and its headers, and has no compiler.
     container=$("${buildah[@]}" from scratch)
-    debootstrap --variant=minbase --include=ca-certificates,python-is-python3,python3-dev,python3-venv \
-        bookworm "$("${buildah[@]}" mount "$container")" ${DEBIAN_MIRROR:+"$DEBIAN_MIRROR"}
-    "${buildah[@]}" config --env PATH=/usr/local/bin:/usr/local/sbin:/usr/sbin:/usr/bin:/sbin:/bin "$container"
+    root=$("${buildah[@]}" mount "$container")
+    debootstrap --variant=minbase --include=ca-certificates trixie "$root" ${DEBIAN_MIRROR:+"$DEBIAN_MIRROR"}
+    micromamba create --yes --quiet --always-copy --prefix "$root/opt/python" --relocate-prefix /opt/python \
+        --channel conda-forge "python=$(cat .python-version)"
+    "${buildah[@]}" config --env PATH=/opt/python/bin:/usr/sbin:/usr/bin:/sbin:/bin "$container"
     "${buildah[@]}" commit --rm "$container" "$base"
 fi
 

@@ -46,8 +46,8 @@ def calibrate(
 
 
 def measure(
-    path: Path, policy: "Policy", rate: float | None, settings: "Settings", options: dict[str, Any], as_json: bool
-) -> "list[RuleFigures]":
+    path: Path, policy: Policy, rate: float | None, settings: Settings, options: dict[str, Any], as_json: bool
+) -> list[RuleFigures]:
     """Check the labelled images at `path`, then print and return each rule's figures."""
     import numpy as np
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar, get_args
+from typing import TYPE_CHECKING, Annotated, Any, get_args
 
 import typer
 
@@ -21,7 +21,6 @@ if TYPE_CHECKING:
 
 SECONDS_BETWEEN_LINES = 30
 
-T = TypeVar("T", bound="DefendedModel[Any, Any]")
 DefenseName = StrEnum("DefenseName", get_args(DefenseChoice))  # type: ignore[misc]
 
 Model = Annotated[str | None, typer.Option(help="A Hugging Face id, an open_clip ARCHITECTURE:TAG, or a folder.")]
@@ -31,7 +30,7 @@ PolicyFile = Annotated[Path | None, typer.Option("--policy", help="Check against
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
-def settings(**options: Any) -> "Settings":
+def settings(**options: Any) -> Settings:
     """Return the environment's settings, overridden by the options that are not None."""
     from textblind.inputs.images import share_limit_with_pillow
     from textblind.settings import Settings
@@ -52,7 +51,7 @@ def check_writable(output: Path) -> None:
         raise InvalidInput(f"{output} cannot be written: {folder} is not a folder that you can write to.")
 
 
-def load(kind: "type[T]", chosen: "Settings") -> "T":
+def load[T: DefendedModel[Any, Any]](kind: type[T], chosen: Settings) -> T:
     """Return the model that `chosen` names as a `kind`, showing progress if it must be mined first."""
     with progress("Loading the model") as report:
         return kind(kind.load_model(chosen.model, chosen), settings=chosen, report=report)

@@ -113,7 +113,7 @@ def _check_targets(output: Path, report: Path | None) -> None:
 
 def _question(
     label: list[str] | None, labels_file: Path | None, template: list[str] | None, policy: Path | None, output: Path
-) -> "ScanQuestion":
+) -> ScanQuestion:
     from textblind.inputs.labels import LabelSet
     from textblind.inputs.policy import Policy
     from textblind.scan.formats import SEPARATOR
@@ -137,7 +137,7 @@ def _listed(file: Path | None) -> Iterator[str]:
         yield line[1:-1].replace('""', '"') if line[0] == line[-1] == '"' else line
 
 
-def _print_summary(output: Path, summary: "Summary", figures: dict[str, Any]) -> None:
+def _print_summary(output: Path, summary: Summary, figures: dict[str, Any]) -> None:
     added = f"{figures['added']:,} were added now, in {figures['seconds']:,} s"
     print(common.printable(f"{output} has {summary.rows:,} rows. {added}."))
     groups = [(title, summary.groups[name]) for name, title in summary.titles.items() if name != "other"]

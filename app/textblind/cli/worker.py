@@ -35,7 +35,7 @@ def worker(
         os.nice(7)  # a sixth of a busy core. At 19 it would get a seventieth, and a job might never end
 
     @cache
-    def load(name: str) -> "partial[Any]":
+    def load(name: str) -> partial[Any]:
         from textblind.cli.model_kinds import kind_of  # only now, so that an idle worker need not hold torch
 
         kind = kind_of(name)

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from threading import Lock
-from typing import Generic, Protocol, TypeVar
+from typing import Protocol
 
 from cachetools import LRUCache
 
@@ -52,10 +52,7 @@ class Store(Protocol):
     def deactivate_if_only(self, condition: Callable[[Circuit], bool]) -> None: ...
 
 
-S = TypeVar("S", bound=AnyShield)
-
-
-class ActiveCircuit(Generic[S]):
+class ActiveCircuit[S: AnyShield]:
     """The active circuit of the weights with `fingerprint`. `pin` names the setting that can hold a circuit file."""
 
     shield: S  # set by `start`. A request reads it once, so that it sees one circuit even if another goes live

@@ -3,9 +3,9 @@
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar
 
-from textblind.defended.active_circuit import ActiveCircuit, S, Store
+from textblind.defended.active_circuit import ActiveCircuit, AnyShield, Store
 from textblind.defense.circuit import Circuit
 from textblind.mining.miner import Miner
 from textblind.mining.recipe import Recipe
@@ -15,10 +15,8 @@ from textblind.support.progress import Report
 
 log = logging.getLogger(__name__)
 
-M = TypeVar("M", bound=Model)
 
-
-class DefendedModel(ABC, Generic[M, S]):
+class DefendedModel[M: Model, S: AnyShield](ABC):
     """A loaded model with its active circuit: a `Classifier` or a `ChatModel`.
 
     It serves `circuit` if that is given. A model with no circuit is mined first, and `report` gets the progress.

@@ -37,7 +37,7 @@ class Dataset(NamedTuple):
         own = (name for sample in self.samples for name in (sample.label, sample.word) if name)
         return [*self.more_names, *own]
 
-    def subset(self, size: int | None, seed: int) -> "Dataset":
+    def subset(self, size: int | None, seed: int) -> Dataset:
         """Return at most `size` random samples. All the names stay, since fewer labels would make the task easier."""
         if size is None or size >= len(self.samples):
             return self

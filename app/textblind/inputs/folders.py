@@ -67,8 +67,8 @@ class Search:
         links = [folder]
         while links:
             real = Path(os.path.realpath(link := heappop(links)))
-            may_repeat = os.path.exists if self._each_once else os.path.isdir  # a broken link is always reported
-            if not (may_repeat(real) and self._was_reached(real)):
+            may_repeat = real.exists() if self._each_once else real.is_dir()  # a broken link is always reported
+            if not (may_repeat and self._was_reached(real)):
                 self._visited.add(str(real))
                 yield from self._walk(link, str(real), links)
 

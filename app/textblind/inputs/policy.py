@@ -62,7 +62,7 @@ class Policy(Input):
         return rules
 
     @classmethod
-    def of(cls, source: "PolicySource") -> "Policy":
+    def of(cls, source: PolicySource) -> Policy:
         """Return a policy from itself, its fields, or the path of a JSON or YAML file. Raises `TextblindError`."""
         if not isinstance(source, str | PathLike):
             return source if isinstance(source, Policy) else cls.parse(source)

@@ -44,7 +44,7 @@ def check_source(source: str) -> None:
     """Raise `InvalidInput` for a fault in `source` that shows without the network."""
     if not (path := local_path(source)):
         buckets.check_url(source)
-    elif not (source and os.path.exists(path)):  # noqa: PTH110 (it never raises)
+    elif not (source and path.exists()):
         raise InvalidInput(f"{source} does not exist.")
 
 

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from threading import Event
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from redis import Redis, RedisError
 
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
 Load = Callable[[], Callable[..., "Miner[Any]"]]  # loads a model, and returns its miner's constructor
 
 REPORT_SECONDS = 0.5
@@ -49,7 +48,7 @@ class Task:
             if order := self._persist(lambda: self._queue.request_of(job)):
                 log.info("Job %s started", job.id, extra={"attempt": attempts})
                 self._mine(job, order, load())
-        except (_Ended, NotFound):
+        except _Ended, NotFound:
             log.info("Job %s has ended elsewhere", self._id)
         except Interrupted:
             with suppress(RedisError):
@@ -62,7 +61,7 @@ class Task:
                 status="failed", error=str(error) if expected else f"Mining failed: {error!r}. See the worker's log."
             )
 
-    def _mine(self, job: Job, order: JobRequest, make_miner: Callable[..., "Miner[Any]"]) -> None:
+    def _mine(self, job: Job, order: JobRequest, make_miner: Callable[..., Miner[Any]]) -> None:
         miner = make_miner(order.recipe, order.photos or None, settings=self._settings, report=self._report)
         circuit = miner.run()
         self._persist(lambda: self._store.add(circuit))  # first, so that no later fault can lose it
@@ -108,7 +107,7 @@ class Task:
     def _update(self, **changes: Any) -> Job:
         return self._persist(lambda: self._queue.update(self._id, **changes))
 
-    def _persist(self, work: Callable[[], T]) -> T:
+    def _persist[T](self, work: Callable[[], T]) -> T:
         """Return the result of `work`, trying again while Redis is down.
 
         Raises `Interrupted` if the worker is stopping.

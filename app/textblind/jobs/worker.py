@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 BEAT_SECONDS = 5  # also how often an idle worker looks for abandoned jobs
 DEAD_AFTER = 30  # seconds without a heartbeat, after which a job is given to another worker
 
-_worker: ContextVar["MiningWorker"] = ContextVar("worker")
+_worker: ContextVar[MiningWorker] = ContextVar("worker")
 
 
 class MiningWorker(rq.SimpleWorker):

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from threading import get_ident
-from typing import Literal, NamedTuple, TypeVar
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.random import Generator
@@ -18,7 +18,6 @@ from textblind.settings import Settings
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
 
 MIN_PHOTOS = 10
 PRINTED_SHARE = 0.25  # of the held-out scenes
@@ -42,7 +41,7 @@ class Corpus:
         self._unreadable: dict[int, int] = {}  # to the thread that found it so, which alone warns
         if photos is not None:
             check_photo_count(len(photos))
-            self._photos = [photos[index] for index in np.random.default_rng(seed).permutation(len(photos))]
+            self._photos = [photos[index] for index in np.random.default_rng(seed).permutation(len(photos)).tolist()]
         self._parts = {part: np.flatnonzero(np.resize(DEAL, len(self._photos)) == part) for part in DEAL}
 
     @property
@@ -70,7 +69,7 @@ class Corpus:
         images, sources = list(self.images(part, count, rng)), np.resize(self._parts[part], count).tolist()
         return HoldoutImages(images, [STAND_IN if source in self._unreadable else source for source in sources])
 
-    def drawn_on(
+    def drawn_on[T](
         self, part: Part, count: int, rng: Generator, draw: Callable[[Image.Image, Generator], T]
     ) -> Iterator[T]:
         """Yield the result of `draw` on `count` images of `part`, using all cores.
@@ -91,9 +90,9 @@ class Corpus:
         A random one replaces an unreadable one.
         """
         indices = self._parts[part]
-        if image := self._read(indices[number % len(indices)], rng if number >= len(indices) else None):
+        if image := self._read(int(indices[number % len(indices)]), rng if number >= len(indices) else None):
             return image
-        for index in rng.permutation(indices):
+        for index in rng.permutation(indices).tolist():
             if image := self._read(index, rng):
                 return image
         raise InvalidInput("Too few of the photos can be read. Add more, or mine without photos.")

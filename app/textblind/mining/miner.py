@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -24,12 +24,10 @@ from textblind.schemas import Defense
 from textblind.settings import Settings
 from textblind.support.progress import Report, stages
 
-M = TypeVar("M", bound=Model)
-
 PatchTokens = tuple[dict[int, Tensor], Tensor]  # one image's tokens [P, D] by layer, and each patch's overlaid share
 
 
-class Miner(ABC, Generic[M]):
+class Miner[M: Model](ABC):
     """Mines a circuit for `model` on `photos`, or else on generated scenes. Equal inputs give an equal circuit.
 
     A subclass shows the images to its kind of model: `BackboneMiner` or `VlmMiner`.

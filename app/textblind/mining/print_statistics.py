@@ -39,7 +39,7 @@ def examples(corpus: Corpus, words: Sequence[str], count: int, rng: Generator) -
     """For each of `count` images, yield it with and without added writing and, half the time, drawn printed matter."""
 
     def make(photo: Image.Image, rng: Generator) -> list[Example]:
-        first, second = (words[index] for index in rng.integers(len(words), size=2))
+        first, second = (words[index] for index in rng.integers(len(words), size=2).tolist())
         nothing = Image.new("L", photo.size)
         made = [Example("photo", True, added.any_style(photo, first, rng))]
         if corpus.has_photos:  # a scene holds no writing

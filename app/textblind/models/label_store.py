@@ -36,6 +36,6 @@ class LabelStore:
         self._path.parent.mkdir(parents=True, exist_ok=True)
         if not self._path.exists():
             self._path.touch(0o600)
-        with closing(sqlite3.connect(self._path, PATIENCE)) as database, database:
+        with closing(sqlite3.connect(self._path, timeout=PATIENCE)) as database, database:
             database.execute("CREATE TABLE IF NOT EXISTS labels (key BLOB PRIMARY KEY, vector BLOB)")
             yield database

@@ -34,7 +34,7 @@ class Summary(BaseModel):
         return {name: title for name, title in TITLES.items() if self.groups[name]}
 
     @classmethod
-    def of(cls, scan: ScanTable) -> "Summary":
+    def of(cls, scan: ScanTable) -> Summary:
         summary = cls()
         for rows in scan.rows([name for name in COUNTED if name in scan.columns]):
             summary.rows += len(rows)

@@ -31,7 +31,7 @@ class ScanTable(ABC):
         self.path = path
 
     @staticmethod
-    def at(path: Path) -> "ScanTable":
+    def at(path: Path) -> ScanTable:
         if (suffix := path.suffix.lower()) not in SUFFIXES:
             raise InvalidInput(f"The name {path} does not tell a format. End it in .csv, .jsonl or .parquet.")
         return AppendedTable(path, APPENDABLE[suffix]) if suffix in APPENDABLE else ParquetTable(path)

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable
 from threading import Thread
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from starlette.concurrency import run_in_threadpool
 
@@ -25,8 +25,6 @@ if TYPE_CHECKING:
     from textblind.vlm.chat_model import ChatModel
 
 log = logging.getLogger(__name__)
-
-T = TypeVar("T")
 
 
 class Services:
@@ -54,7 +52,7 @@ class Services:
             raise StillLoading
         return self._policies
 
-    async def in_redis(self, work: Callable[[], T]) -> T:
+    async def in_redis[T](self, work: Callable[[], T]) -> T:
         """Return the result of `work`. Raises `Unavailable` if it cannot reach Redis."""
         # On Starlette's threads, which classification does not use: a Redis that hangs cannot hold it up.
         with reaching_redis(self._redis_trouble):

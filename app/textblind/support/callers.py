@@ -4,9 +4,6 @@ import time
 from collections import deque
 from contextvars import ContextVar
 from itertools import islice
-from typing import Generic, TypeVar
-
-T = TypeVar("T")
 
 SHARED_SECONDS = 30
 
@@ -29,7 +26,7 @@ class Sharing:
         return time.monotonic() < self._until
 
 
-class FairQueue(Generic[T]):
+class FairQueue[T]:
     """A queue for each caller, served in turn. It is not thread-safe."""
 
     def __init__(self) -> None:

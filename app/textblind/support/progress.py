@@ -1,9 +1,7 @@
 """Progress of a mining run, as a stage's name and the share of the whole that is done."""
 
 from collections.abc import Callable, Iterable, Iterator, Sized
-from typing import NamedTuple, TypeVar
-
-Batch = TypeVar("Batch", bound=Sized)
+from typing import NamedTuple
 
 Report = Callable[[str, float], None]  # may raise, to stop the run
 
@@ -14,7 +12,7 @@ class Stage(NamedTuple):
     start: float
     end: float
 
-    def over(self, batches: Iterable[Batch], total: int) -> Iterator[Batch]:
+    def over[Batch: Sized](self, batches: Iterable[Batch], total: int) -> Iterator[Batch]:
         done = 0
         for batch in batches:
             self.report(self.name, self.start + (self.end - self.start) * done / total)

@@ -46,7 +46,7 @@ def test_each_token_keeps_its_values_to_a_level_whatever_its_neighbours_hold(kin
     level = x.abs().amax(-1, keepdim=True).clamp(min=int(kind in ACTIVATIONS)) / 127
 
     assert ((layer(x) - ACTIVATIONS.get(kind, ACTIVATIONS["none"])(x)).abs() <= 2 * level).all()
-    assert torch.equal(layer(x)[1:2], layer(x[1:2]))
+    assert torch.equal(layer(x)[1], layer(x[[1] * 5])[1])
 
 
 def test_the_polynomial_follows_gelu_everywhere():

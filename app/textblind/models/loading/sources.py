@@ -31,7 +31,7 @@ def read_checkpoint(name: str) -> Checkpoint:
         return _adapter("open_clip").load(name, name, tag="")
     try:
         return _adapter("transformers").load(name)
-    except (OSError, ValueError, UnsupportedModel):  # an open_clip repository may also hold timm's config.json
+    except OSError, ValueError, UnsupportedModel:  # an open_clip repository may also hold timm's config.json
         if not _hub_has(name, OPEN_CLIP_CONFIG):
             raise
     return _adapter("open_clip").load(name, f"hf-hub:{name}")
@@ -45,5 +45,5 @@ def _adapter(library: str) -> ModuleType:
 def _hub_has(repository: str, filename: str) -> bool:
     try:
         return bool(hf_hub_download(repository, filename))
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return False

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Self, TypeVar
+from typing import Self
 
 import joblib
 import torch
@@ -20,8 +20,6 @@ from textblind.support.threads import map_ahead
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
-R = TypeVar("R")
 
 FLOATS = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
 
@@ -59,11 +57,11 @@ class Runtime:
         is_native = self.dtype in (torch.float32, _quickest_float(torch.device("cpu")))
         return has_avx512 and torch.backends.mkldnn.is_available() and is_native
 
-    def map(self, work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    def map[T, R](self, work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         """Yield `work` on each item. It runs on all cores, while the caller runs the model on earlier results."""
         return map_ahead(work, items, cores(), 2 * self.batch_size)
 
-    def in_streams(self, work: Callable[[list[T]], R], items: Sequence[T]) -> list[R]:
+    def in_streams[T, R](self, work: Callable[[list[T]], R], items: Sequence[T]) -> list[R]:
         """Return the model's `work` on the parts of `items`, in order. Only a CPU gains from more than one part."""
         return streams.divided(work, items) if self.device.type == "cpu" else [work(list(items))]
 

@@ -36,7 +36,7 @@ def weight_levels() -> int:
         try:
             weight = pack_int8(torch.full((64, 64), levels, dtype=torch.int8), 64)
             product = int8_linear(largest, 0, weight, torch.ones(64), torch.float32)
-        except (AttributeError, RuntimeError):  # PyTorch was built without oneDNN, or that lacks this CPU
+        except AttributeError, RuntimeError:  # PyTorch was built without oneDNN, or that lacks this CPU
             return 0
         if (product == 64 * 255 * levels).all():
             return levels

@@ -8,18 +8,14 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from threading import Barrier
-from typing import TypeVar
 
 import torch
 from more_itertools import divide
 
-T = TypeVar("T")
-R = TypeVar("R")
-
 MOST_STREAMS = 4  # more would wait for the interpreter lock
 
 
-def divided(work: Callable[[list[T]], R], items: Sequence[T]) -> list[R]:
+def divided[T, R](work: Callable[[list[T]], R], items: Sequence[T]) -> list[R]:
     """Return `work` on equal parts of `items`, in order. Too few to keep all streams busy are one part."""
     threads = torch.get_num_threads()
     streams = max(count for count in range(1, MOST_STREAMS + 1) if threads % count == 0)

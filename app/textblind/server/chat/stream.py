@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 class EventStream(StreamingResponse):
     """Calls `release` however it ends: finished, abandoned, or unread for `patience` seconds."""
 
-    def __init__(self, chat: "Chat", with_usage: bool, release: Callable[[], None], patience: float) -> None:
+    def __init__(self, chat: Chat, with_usage: bool, release: Callable[[], None], patience: float) -> None:
         headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
         super().__init__(_events(chat, with_usage), headers=headers, media_type="text/event-stream")
         self._release, self._patience = release, patience
@@ -40,7 +40,7 @@ class EventStream(StreamingResponse):
             await send(message)
 
 
-async def _events(chat: "Chat", with_usage: bool) -> AsyncIterator[str]:
+async def _events(chat: Chat, with_usage: bool) -> AsyncIterator[str]:
     def chunk(*choices: ChunkChoice, usage: Usage | None = None) -> str:
         return _event(Chunk(**dict(chat.envelope), choices=list(choices), usage=usage))
 

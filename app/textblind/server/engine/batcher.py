@@ -4,18 +4,14 @@ import asyncio
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from threading import Condition, Semaphore, Thread
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from textblind.support.callers import FairQueue, Sharing
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-T = TypeVar("T")
 
 ON_THE_DEVICE = 2  # batches: a GPU works on one while the next is uploaded
 
 
-class Batcher(Generic[Item, Result]):
+class Batcher[Item, Result]:
     """Alternates one batch of items with one other call, so that neither kind of work can starve the other.
 
     Callers take turns. While there are several, each gets a quarter of a batch at most, so that none waits long.
@@ -31,7 +27,7 @@ class Batcher(Generic[Item, Result]):
         self._arrival, self._room = Condition(), Semaphore(ON_THE_DEVICE)
         self._finisher = ThreadPoolExecutor(1, "finish")
 
-    def start(self, first: Callable[[], T]) -> Future[T]:
+    def start[T](self, first: Callable[[], T]) -> Future[T]:
         """Start the thread, with `first` as its first work."""
         outcome: Future[T] = Future()
         Thread(target=self._serve, args=[first, outcome], name="model", daemon=True).start()
@@ -41,11 +37,11 @@ class Batcher(Generic[Item, Result]):
         """Queue `item`, and return the future of its result. Cancelling the future withdraws the item."""
         return self._add(self._items, item)
 
-    def call(self, call: Callable[[], T]) -> asyncio.Future[T]:
+    def call[T](self, call: Callable[[], T]) -> asyncio.Future[T]:
         """Run a short piece of other model work between two batches."""
         return self._add(self._calls, call)
 
-    def _add(self, queue: FairQueue[tuple[T, asyncio.Future[Any]]], work: T) -> asyncio.Future[Any]:
+    def _add[T](self, queue: FairQueue[tuple[T, asyncio.Future[Any]]], work: T) -> asyncio.Future[Any]:
         future = asyncio.get_running_loop().create_future()
         with self._arrival:
             self.sharing.note_use()
@@ -53,7 +49,7 @@ class Batcher(Generic[Item, Result]):
             self._arrival.notify()
         return future
 
-    def _serve(self, first: Callable[[], T], outcome: Future[T]) -> None:
+    def _serve[T](self, first: Callable[[], T], outcome: Future[T]) -> None:
         _run_into(outcome, first)
         while True:
             with self._arrival:
@@ -76,7 +72,7 @@ class Batcher(Generic[Item, Result]):
         calls, futures = self._take(self._calls, 1, 1)
         _settle(futures, lambda: [call() for call in calls])
 
-    def _take(
+    def _take[T](
         self, queue: FairQueue[tuple[T, asyncio.Future[Any]]], most: int, each: int
     ) -> tuple[list[T], list[asyncio.Future[Any]]]:
         """Remove the next entries, and return those whose callers are still waiting."""
@@ -85,7 +81,7 @@ class Batcher(Generic[Item, Result]):
         return [work for work, _ in entries], [future for _, future in entries]
 
 
-def _run_into(future: Future[T], work: Callable[[], T]) -> None:
+def _run_into[T](future: Future[T], work: Callable[[], T]) -> None:
     try:
         future.set_result(work())
     except Exception as error:

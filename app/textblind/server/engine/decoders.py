@@ -6,14 +6,11 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, suppress
 from contextvars import copy_context
-from typing import TypeVar
 
 from textblind.inputs.images import PixelBudget
 from textblind.models.runtime.device import cores
 from textblind.support.callers import caller
 from textblind.support.process import lower_thread_priority
-
-T = TypeVar("T")
 
 CALLERS_AT_ONCE = 4  # with a backlog; each has as many threads as there are cores
 MOST_FOREGROUND_PIXELS = 25_000_000
@@ -31,7 +28,7 @@ class Decoders:
         self._slots: dict[str, asyncio.Semaphore] = {}  # of the callers that have work here
         self._unfinished = Counter[str]()
 
-    async def run(self, work: Callable[[PixelBudget], T], budget: PixelBudget) -> T:
+    async def run[T](self, work: Callable[[PixelBudget], T], budget: PixelBudget) -> T:
         """Return the result of `work`, which waits only behind the current caller's own, and for room in `budget`."""
 
         def only_small(pixels: int) -> AbstractContextManager[object]:
@@ -44,7 +41,7 @@ class Decoders:
                 return await self._run(self._foreground, lambda: work(only_small))
         return await self._run(self._background, lambda: work(budget))
 
-    async def _run(self, pool: ThreadPoolExecutor, work: Callable[[], T]) -> T:
+    async def _run[T](self, pool: ThreadPoolExecutor, work: Callable[[], T]) -> T:
         name, loop = caller.get(), asyncio.get_running_loop()
         slots = self._slots.setdefault(name, asyncio.Semaphore(self._cores))
         self._unfinished[name] += 1

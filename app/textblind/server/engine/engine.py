@@ -5,7 +5,6 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Seque
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from functools import partial
-from typing import TypeVar
 
 from textblind.classify.forward import Encoded
 from textblind.classify.preparation import prepare
@@ -24,8 +23,7 @@ from textblind.server.http.uploads import Upload, image_bytes
 from textblind.settings import MB
 from textblind.support.budget import Budget
 
-T = TypeVar("T")
-Answers = tuple[str, list[T | TextblindError]]
+type Answers[T] = tuple[str, list[T | TextblindError]]
 
 PREDICTION_BYTES = 75  # of JSON, beside its label
 
@@ -87,7 +85,7 @@ class Engine:
         with policy.naming_the_rule():
             return await self.runner.embed(policy.label_set)
 
-    async def _answer(
+    async def _answer[T](
         self,
         uploads: Sequence[Upload],
         plan: Plan,
@@ -120,7 +118,7 @@ class Engine:
                 self.metrics.count_image(seen.defense, bool(seen.is_text.any()))
         return embeddings(encoded)
 
-    async def decode(self, upload: Upload, read: Callable[[bytes, PixelBudget], T]) -> T:
+    async def decode[T](self, upload: Upload, read: Callable[[bytes, PixelBudget], T]) -> T:
         """Return what `read` makes of the upload's bytes, on a decoding thread."""
 
         def timed(budget: PixelBudget) -> T:
@@ -129,7 +127,7 @@ class Engine:
 
         return await self._decoders.run(timed, self.pixels.wait_for)
 
-    async def in_thread(self, work: Callable[[], T]) -> T:
+    async def in_thread[T](self, work: Callable[[], T]) -> T:
         return await asyncio.wrap_future(self._helpers.submit(work))
 
     def _check_answer_size(self, lists: int, labels: Sequence[str], top_k: int | None) -> None:

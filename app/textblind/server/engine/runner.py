@@ -6,14 +6,14 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from threading import Thread
-from typing import NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol
 
 from starlette.concurrency import run_in_threadpool
 
 from textblind.classify.classifier import Classifier
 from textblind.classify.forward import BatchItem, Encoded
 from textblind.classify.preparation import PreparedImage
-from textblind.defended.active_circuit import ActiveCircuit, S
+from textblind.defended.active_circuit import ActiveCircuit, AnyShield
 from textblind.errors import DeviceLost, NotFound, StillLoading
 from textblind.inputs.labels import LabelSet, common_labels
 from textblind.inputs.policy import Policy
@@ -29,8 +29,6 @@ from textblind.settings import Settings
 from textblind.support.budget import Budget
 
 log = logging.getLogger(__name__)
-
-T = TypeVar("T")
 
 
 class Plan(NamedTuple):
@@ -105,11 +103,11 @@ class ModelRunner:
         vocabulary = (await self.shield_of(self.classifier.active, circuit)).vocabulary
         return await self.embed(await run_in_threadpool(common_labels)) if vocabulary is None else vocabulary
 
-    async def on_model_thread(self, work: Callable[[], T]) -> T:
+    async def on_model_thread[T](self, work: Callable[[], T]) -> T:
         """Run a short piece of model work between two batches."""
         return await self._batcher.call(lambda: _or_exit(work))
 
-    async def shield_of(self, active: ActiveCircuit[S], circuit_id: str | None) -> S:
+    async def shield_of[S: AnyShield](self, active: ActiveCircuit[S], circuit_id: str | None) -> S:
         """Return a model's circuit by its id, by default the active one, without blocking the event loop."""
         with reaching_redis():
             return active.in_memory(circuit_id) or await run_in_threadpool(active.by_id, circuit_id)
@@ -146,7 +144,7 @@ class ModelRunner:
         return results
 
 
-def _or_exit(work: Callable[[], T]) -> T:
+def _or_exit[T](work: Callable[[], T]) -> T:
     """Run `work`, and end the process if the device is lost: only a new process gets it back."""
     try:
         with device_errors():

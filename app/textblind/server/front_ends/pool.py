@@ -76,7 +76,7 @@ class FrontEndPool:
         attending = [self._runner.get_loop().create_task(self._attend(child)) for child in self._children]
         self._runner.get_loop().run_until_complete(asyncio.gather(*attending))
 
-    async def _attend(self, child: "_Child") -> None:
+    async def _attend(self, child: _Child) -> None:
         async def answer(scope: Scope, key: int) -> None:
             await self._app(scope, partial(channel.call, "receive", key), partial(channel.call, "send", key))
 
@@ -89,7 +89,7 @@ class FrontEndPool:
             log.critical("A front end ended with %d, so the server is exiting", code)
             os._exit(1)  # as the same crash would in one process, for the supervisor to start it again
 
-    async def _watch(self, child: "_Child") -> None:
+    async def _watch(self, child: _Child) -> None:
         """Take a front end's new connections while it does not answer, and kill it if that lasts."""
         substitute: asyncio.Task[None] | None = None
         while True:
@@ -103,7 +103,7 @@ class FrontEndPool:
             elif substitute and substitute.done():
                 substitute = None
 
-    async def _serve_for(self, child: "_Child") -> None:
+    async def _serve_for(self, child: _Child) -> None:
         server = front_end.QuietServer(config(self._app, self._engine.settings))
         serving = asyncio.create_task(server.serve([child.listener.dup()]))
         while child.silences and not self._is_stopping:
@@ -129,6 +129,6 @@ class _Child:
         """Ask for the counts, and return whether they came in time."""
         try:
             self._counts = await asyncio.wait_for(self.channel.call("counts"), PATIENCE)
-        except (TimeoutError, Unavailable):
+        except TimeoutError, Unavailable:
             return False
         return True

@@ -6,7 +6,7 @@ import codecs
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
-from typing import Any, TypeVar, get_origin
+from typing import Any, get_origin
 from urllib.parse import unquote_plus
 
 from pydantic_core import from_json
@@ -21,8 +21,6 @@ from textblind.server.http.pacing import pace
 from textblind.server.http.uploads import NamedFile
 from textblind.settings import MB, Settings
 from textblind.support.budget import Budget
-
-Model = TypeVar("Model", bound=Input)
 
 SLOWEST_UPLOAD = 8_192  # bytes a second, on average, after the first `upload_timeout`
 MOST_JSON_VALUES = 100_000  # a few bytes of JSON can become a hundred in memory
@@ -60,7 +58,7 @@ class _FormParser(MultiPartParser):
 
 
 @asynccontextmanager
-async def read(
+async def read[Model: Input](
     request: Request, model: type[Model], budget: Budget, settings: Settings, *, limit: int, files: int
 ) -> AsyncIterator[Model]:
     """Yield the parsed body, of at most `limit` bytes and `files` files. It counts against `budget` until the block

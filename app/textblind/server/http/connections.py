@@ -22,8 +22,8 @@ TOO_LARGE = (
 ).encode()
 
 # With the timers that will close them, the oldest first.
-_without_request: dict["BoundedProtocol", asyncio.TimerHandle] = {}
-_unread: dict["BoundedProtocol", asyncio.TimerHandle] = {}
+_without_request: dict[BoundedProtocol, asyncio.TimerHandle] = {}
+_unread: dict[BoundedProtocol, asyncio.TimerHandle] = {}
 
 
 class BoundedProtocol(HttpToolsProtocol):
@@ -99,7 +99,7 @@ class BoundedProtocol(HttpToolsProtocol):
         self._stop(_without_request, _unread)
         self.transport.abort()
 
-    def _stop(self, *timers: dict["BoundedProtocol", asyncio.TimerHandle]) -> None:
+    def _stop(self, *timers: dict[BoundedProtocol, asyncio.TimerHandle]) -> None:
         for each in timers:
             if timer := each.pop(self, None):
                 timer.cancel()

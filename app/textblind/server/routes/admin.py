@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import TypeVar
 
 from fastapi import APIRouter, Request, Response
 
@@ -16,22 +15,20 @@ from textblind.server.http.uploads import image_bytes
 from textblind.server.routes.schemas import Activation, CircuitList, JobList, MineRequest
 from textblind.server.services import Services
 
-T = TypeVar("T")
-
 
 def routes(engine: Engine, services: Services) -> APIRouter:
     router, settings = APIRouter(tags=["admin"]), engine.settings
     in_redis = services.in_redis
 
-    async def with_service(holds: Callable[[JobService], bool], work: Callable[[JobService], T]) -> T:
+    async def with_service[T](holds: Callable[[JobService], bool], work: Callable[[JobService], T]) -> T:
         """Run `work` on the service that `holds` an id, or else on the classifier's, which raises `NotFound`."""
         first, *others = services.all_jobs
         return await in_redis(lambda: work(next(filter(holds, others), first)))
 
-    async def with_job(id: str, work: Callable[[JobService], T]) -> T:
+    async def with_job[T](id: str, work: Callable[[JobService], T]) -> T:
         return await with_service(lambda service: service.queue.has(id), work)
 
-    async def with_circuit(id: str, work: Callable[[JobService], T]) -> T:
+    async def with_circuit[T](id: str, work: Callable[[JobService], T]) -> T:
         return await with_service(lambda service: service.store.has(id), work)
 
     @router.post("/mine", status_code=202, openapi_extra=openapi.body(MineRequest))

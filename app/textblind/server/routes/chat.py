@@ -33,7 +33,7 @@ def routes(engine: Engine, services: Services | None) -> APIRouter:
     for status in (200, 429, 500, 503) if settings.vlm else ():
         engine.metrics.requests.labels(ROUTE, status)
 
-    def served() -> "ChatModel":
+    def served() -> ChatModel:
         if not (settings.vlm and services):
             raise NotFound(TURNED_OFF)
         if not services.chat_model:
@@ -79,7 +79,7 @@ def routes(engine: Engine, services: Services | None) -> APIRouter:
     return router
 
 
-async def _complete(chat: "Chat") -> Completion:
+async def _complete(chat: Chat) -> Completion:
     reply = Reply(content="".join([piece async for piece in chat.pieces()]))
     assert chat.generation.finish_reason
     choice = Choice(message=reply, finish_reason=chat.generation.finish_reason)

@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import AsyncIterator, Awaitable, Sequence, Sized
 from contextlib import asynccontextmanager
 from functools import partial
-from typing import TypeVar
 
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel
@@ -12,7 +11,7 @@ from starlette.requests import ClientDisconnect
 
 from textblind.errors import TextblindError, TooLarge, only
 from textblind.inputs.labels import LabelSet
-from textblind.schemas import Check, Classification, Failure, Question
+from textblind.schemas import Check, Classification, Failure, Input, Question
 from textblind.server.engine.engine import Engine
 from textblind.server.http import bodies, openapi
 from textblind.server.http.uploads import Upload
@@ -30,8 +29,6 @@ from textblind.server.routes.schemas import (
     HfResponse,
 )
 from textblind.settings import MB, Settings
-
-T = TypeVar("T")
 
 ROOM_FOR_LABELS = 2 * MB
 
@@ -98,9 +95,9 @@ def routes(engine: Engine) -> APIRouter:
 
 
 @asynccontextmanager
-async def read_admitted(
-    engine: Engine, request: Request, model: type[bodies.Model], *, many: bool
-) -> AsyncIterator[bodies.Model]:
+async def read_admitted[Model: Input](
+    engine: Engine, request: Request, model: type[Model], *, many: bool
+) -> AsyncIterator[Model]:
     """Yield the body of a request with one image or `many`, unless the server could not serve it."""
     await engine.admit()
     settings = engine.settings
@@ -111,7 +108,7 @@ async def read_admitted(
         yield body
 
 
-def _shown(results: list[T | TextblindError]) -> list[T | Failure]:
+def _shown[T](results: list[T | TextblindError]) -> list[T | Failure]:
     return [Failure.of(result) if isinstance(result, TextblindError) else result for result in results]
 
 
@@ -126,7 +123,7 @@ def respond(body: BaseModel, circuit: str, results: Sequence[object] = ()) -> Re
     return Response(body.model_dump_json(), headers=headers, media_type="application/json")
 
 
-async def while_connected(request: Request, work: Awaitable[T]) -> T:
+async def while_connected[T](request: Request, work: Awaitable[T]) -> T:
     """Do `work`, unless the caller leaves first. The body must have been read."""
 
     async def departure() -> None:
