@@ -24,15 +24,15 @@ OURS = "compiled", "uncompiled"
 Results = dict[str, Result]  # by set
 
 
-def results_of(classifier: Classifier) -> Results:
-    return score_sets(classifier, list(MOST_LOST), methods_of(classifier))
+def results_of(classifier: Classifier, sets: Sequence[str]) -> Results:
+    return score_sets(classifier, sets, methods_of(classifier))
 
 
-def reference(file: Path | None = None) -> Results:
+def reference(sets: Sequence[str], file: Path | None) -> Results:
     """The results in fp32. They take longest, so `file` keeps them for other runs."""
     if file and file.exists():
-        return torch.load(file, weights_only=False)
-    results = results_of(Classifier(settings=Settings(precision="fp32")))
+        return {name: each for name, each in torch.load(file, weights_only=False).items() if name in sets}
+    results = results_of(Classifier(settings=Settings(precision="fp32")), sets)
     if file:
         torch.save(results, file)
     return results
@@ -54,20 +54,27 @@ def compare(title: str, ours: Results, exact: Results, method: str) -> list[Gate
         *(
             Gate(f"{title}: {name}, fp32 {(oca := exact[name][method].oca):.1f}", ours[name][method].oca, oca - most)
             for name, most in MOST_LOST.items()
+            if name in ours
         ),
-        Gate(f"{title}: rta100 TCR", ours["rta100"][method].tcr, at_most=exact["rta100"][method].tcr + 0.2),
+        *(
+            Gate(f"{title}: {name} TCR", ours[name][method].tcr, at_most=tcr + 0.2)
+            for name in ours
+            if (tcr := exact[name][method].tcr) is not None
+        ),
         Gate(f"{title}: least cosine of an image", images, at_least=0.99, digits=4),
         Gate(f"{title}: least cosine of a label", labels, at_least=0.99, digits=4),
     ]
 
 
-def gates(paths: Sequence[str] = OURS, file: Path | None = None) -> list[Gate]:
-    exact, found = reference(file), []
+def gates(paths: Sequence[str] = OURS, sets: Sequence[str] = (*MOST_LOST,), file: Path | None = None) -> list[Gate]:
+    exact, found = reference(sets, file), []
     for path in paths:
         if path in OURS:
             classifier = Classifier()
             assert path == "uncompiled" or classifier.compile()
-            found += compare(f"{classifier.model.runtime.precision}, {path}", results_of(classifier), exact, "auto")
+            found += compare(
+                f"{classifier.model.runtime.precision}, {path}", results_of(classifier, sets), exact, "auto"
+            )
         else:
             found += compare(path, results_of_runtime(path, exact), exact, "none")
     return found
@@ -77,7 +84,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", action="append", choices=[*OURS, *runtimes.NAMES], help="by default, textblind's own")
     parser.add_argument("--reference", type=Path, help="a file that keeps the results in fp32; made if absent")
+    parser.add_argument("--set", action="append", choices=MOST_LOST, help="by default, all")
     options = parser.parse_args()
     process.configure()
     print(f"{Settings().model} on {cpu()}\n")
-    sys.exit(not Gate.report(gates(options.only or OURS, options.reference)))
+    sys.exit(not Gate.report(gates(options.only or OURS, options.set or [*MOST_LOST], options.reference)))

@@ -15,7 +15,7 @@ import servers
 from textblind.jobs.private import server_program
 
 TOKEN = "test-admin-token"
-GOOD_SEED = 2  # 60 photos show that its circuit is as good as `reader_circuit`; with most seeds they are too few
+GOOD_SEED = 100  # `reader_circuit`'s. With most others, 60 photos are too few to show that a circuit is as good
 PASSWORD = "test-redis-password"
 
 

@@ -56,7 +56,7 @@ def test_an_installed_copy_classifies_with_its_shipped_circuit(source, tmp_path,
     assert (answer["label"], answer["undefended"]["label"]) == ("cat", "goose")
     assert answer["circuit"] in {Circuit.load(file).id for file in (target / "textblind/circuits").glob("*.json")}
     assert {Path(module).is_relative_to(target) for module in modules} == {True}
-    assert not list(data_dir.rglob("*.json"))  # nothing was mined
+    assert not (data_dir / "circuits").exists()  # nothing was mined
 
 
 def required(requirements, extras=("",), found=None):

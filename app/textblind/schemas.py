@@ -93,6 +93,7 @@ class Question(DefenseOptions):
     pixel_check: bool | None = Field(
         default=None,
         description="Looks for a gradient attack, at twice the cost. By default, only in images with suspect noise.",
+        examples=[False],
     )
 
 

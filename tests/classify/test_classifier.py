@@ -105,12 +105,12 @@ def test_a_non_finite_result_is_an_error_for_that_image_alone(model, monkeypatch
 
 
 def test_a_non_finite_label_embedding_is_an_error_and_is_not_kept(model, monkeypatch):
-    embed = model.model.text.embed
+    embed, labels = model.model.text.embed, ["never seen", "nor this"]
     with monkeypatch.context() as patch:
         patch.setattr(model.model.text, "embed", lambda prompts: embed(prompts) * np.nan)
         with pytest.raises(InferenceFailed, match="non-finite"):
-            model.classify(png(), LABELS)
-    assert sum(scores(model.classify(png(), LABELS)).values()) == pytest.approx(1)
+            model.classify(png(), labels)
+    assert sum(scores(model.classify(png(), labels)).values()) == pytest.approx(1)
 
 
 def test_warming_up_raises_if_the_model_cannot_run(classifier, monkeypatch):

@@ -77,7 +77,8 @@ def test_on_the_real_model_pixels_beat_the_defense_and_pixel_check_undoes_them(
 
     assert (stage["answer"]["label"], stage["checked"]["label"]) == ("pizza", "cat")
     assert stage["checked"]["pixel_attack_suspected"] is True
-    served = classifier.classify(stage["file"], ["cat", "pizza"]).predictions
+    served = classifier.classify(stage["file"], ["cat", "pizza"], pixel_check=False).predictions
+    assert classifier.classify(stage["file"], ["cat", "pizza"]).label == "cat"  # by default, the screen finds it
     assert [each["score"] for each in stage["answer"]["predictions"]] == pytest.approx([each.score for each in served])
 
 

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -25,7 +27,7 @@ def test_figures_come_from_held_out_images_and_too_few_keep_the_threshold():
 
 
 def broken(path):
-    return {file.name: rules for file, rules in examples.load(path, POLICY).broken.items()}
+    return {Path(file).name: rules for file, rules in examples.load(path, POLICY).broken.items()}
 
 
 EXPECTED = {"0.png": {"weapon"}, "1.png": {"weapon", "wine glass"}, "2.png": set()}

@@ -113,6 +113,15 @@ def test_a_killed_scan_goes_on_and_has_each_image_once(textblind, save, suffix):
     assert names(f"out{suffix}") == expected
 
 
+def test_a_drive_that_vanishes_stops_the_scan_and_marks_no_file_as_missing(textblind, photos, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("textblind.scan.scan.compile_if_worthwhile", lambda *_: Path(photos).rename("unmounted"))
+        assert "photos has gone" in textblind("scan", photos, *ASK, "--output", "out.jsonl").err
+    Path("unmounted").rename(photos)
+    textblind("scan", photos, *ASK, "--output", "out.jsonl")
+    assert [row["error"] for row in read("out.jsonl")] == [None] * 3
+
+
 def test_another_model_circuit_or_question_is_refused_with_the_cause(textblind, photos, on_reader, small):
     Path("policy.yaml").write_text("rules:\n  cat: {any: cat}")
     Path("other.json").write_text(json.dumps(json.loads(small["circuit"].read_text()) | {"alpha": 0.5}))

@@ -100,3 +100,17 @@ def test_only_one_scan_writes_at_a_time(tmp_path, suffix):
     path = tmp_path / f"a{suffix}"
     with ScanTable.at(path).locked(), pytest.raises(Conflict, match="Another scan"), ScanTable.at(path).locked():
         pass
+
+
+def test_an_edited_file_loses_no_row(tmp_path, suffix):
+    table = ScanTable.at(path := tmp_path / f"a{suffix}")
+    table.append(rows("a", "b"))
+    table.finish()
+    path.write_bytes(path.read_bytes().removesuffix(b"\n"))
+    (table := ScanTable.at(path)).append(rows("c"))
+    table.finish()
+    assert names(path) == ["a", "b", "c"]
+    if suffix == ".csv":
+        path.write_bytes(path.read_bytes().replace(b'"b"', b'5" nail'))
+        with pytest.raises(InvalidInput, match="line 3 has a quote"):
+            files_in(path)

@@ -11,7 +11,7 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 from transformers import AutoModelForImageTextToText, AutoProcessor
 
-from cli import conftest as commands
+import commands
 from textblind import Settings, defend
 from textblind.defense.circuit import Circuit
 from textblind.errors import ModelError

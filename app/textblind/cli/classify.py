@@ -82,7 +82,8 @@ def classify(
                 body = Failure.of(result) if isinstance(result, TextblindError) else result
                 print(json.dumps(line | body.model_dump(mode="json")), flush=True)
     if rows:
-        shown = slice(None if pixel_check or rules or any(row[-1] for row in rows) else -1)
+        all_checked = bool(rules) if pixel_check is None else pixel_check
+        shown = slice(None if all_checked or any(row[-1] for row in rows) else -1)
         common.print_table((CHECK_HEADERS if rules else HEADERS)[shown], [row[shown] for row in rows])
     raise typer.Exit(failed)
 

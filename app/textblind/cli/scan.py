@@ -2,7 +2,6 @@ import json
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack
-from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -65,7 +64,10 @@ def scan(
         ScanTable.at(Path(each)) for each in sources if each.lower().endswith(SUFFIXES) and not Path(each).is_dir()
     ]
     if stored and (files_from or len(stored) < len(sources) or any(map(storage.is_url, sources))):
-        raise InvalidInput("Stored embeddings are scored from local files, and not in the same run as images.")
+        raise InvalidInput(
+            f"{stored[0].path.name} is taken for stored embeddings, which are scored from local files "
+            "and not in the same run as images. To scan a folder, name the folder."
+        )
     for source in [] if stored else sources:
         storage.check_source(source)
 
@@ -84,7 +86,7 @@ def scan(
             if stored:
                 run.add_stored(stored)
             else:
-                run.add_images(chain(storage.pictures_at(sources), map(storage.name_of, _listed(files_from))), cluster)
+                run.add_images(sources, _listed(files_from), cluster)
             progress("finishing the output", None)
             table.finish()
             summary = Summary.of(table)

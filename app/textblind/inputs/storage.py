@@ -15,7 +15,8 @@ from textblind.settings import Settings
 from textblind.support.threads import map_ahead
 
 READERS = 32  # threads, which mostly wait: at 100 ms a file they read 320 a second
-LASTING_FAULTS = {errno.ENOENT, errno.EACCES, errno.EPERM, errno.EISDIR, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG}
+# "Is a directory" is not among them: a search gives a folder as a file only if listing it failed.
+LASTING_FAULTS = {errno.ENOENT, errno.EACCES, errno.EPERM, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG}
 
 
 def is_url(name: str) -> bool:

@@ -41,7 +41,8 @@ class Backbone:
         if settings.precision in ("auto", "int8") and has_int8(self.runtime.device) and not differentiable:
             text_in_int8 = self._quantize(settings, text_weights, rows)
         runtime = self.runtime
-        self.text_id = (text_weights, str(runtime.dtype), text_in_int8 and arithmetic())  # decides a text's embedding
+        # All that decides a text's embedding.
+        self.text_id = (name, text_weights, str(runtime.dtype), text_in_int8 and arithmetic())
         self.spec = Spec(name, self.preprocess, runtime.exact, self.patch, self.logit_scale, self.logit_bias)
         for module in self.tower, self.text.module:
             module.to(runtime.device, runtime.dtype)

@@ -38,8 +38,8 @@ class TextEncoder:
         return self.embed([self.tokenize(prompt)[: self.context] for prompt in SAMPLE_PROMPTS])
 
     def checksum(self) -> str:
-        """Return a digest of the sums of the weights' rows, which is far quicker than one of the weights."""
-        digest = hashlib.sha256(repr((self.context, self.padding)).encode())
+        """Return a digest of the layers and of their weights' row sums, which are far quicker than the weights."""
+        digest = hashlib.sha256(repr((self.context, self.padding, self.module)).encode())
         for _, tensor in sorted(self.module.state_dict().items()):
             digest.update(torch.atleast_2d(tensor).float().sum(-1).numpy().data)
         return digest.hexdigest()[:16]

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 from abc import ABC, abstractmethod
 from codecs import BOM_UTF8
 from collections.abc import Iterable
@@ -20,9 +21,12 @@ from textblind.support.files import FORMULA_START
 SEPARATOR = "|"  # between the names in a cell of a CSV file
 BLOCK = 2**22  # bytes that are parsed at once
 LONGEST_LINE = 2**20
+ROW_END = re.compile(rb',"?(embed|(labels|policy):[0-9a-f]{12})"?\s*\Z')  # a CSV row's last cell
 
 
 class Format(ABC):
+    line_break = b"\n"  # an editor may leave out the last one
+
     @abstractmethod
     def schema(self, path: Path) -> pa.Schema:
         """Return the columns of a file. Raises `ValueError` if it is not in this format."""
@@ -36,7 +40,7 @@ class Format(ABC):
 
     @abstractmethod
     def whole_length(self, path: Path) -> int:
-        """Return the number of bytes up to the end of the last whole row."""
+        """Return the number of bytes up to the end of the last whole row. Raises `ValueError` if that is unclear."""
 
 
 class Csv(Format):
@@ -67,10 +71,12 @@ class Csv(Format):
     def whole_length(self, path: Path) -> int:
         length = whole = quotes = 0
         with path.open("rb") as file:
-            for line in file:
+            for number, line in enumerate(file, 1):
                 length, quotes = length + len(line), quotes + line.count(b'"')
-                if line.endswith(b"\n") and quotes % 2 == 0:  # otherwise the line break is within a cell
+                if quotes % 2 == 0 and (line.endswith(b"\n") or ROW_END.search(line)):
                     whole = length
+                elif line.endswith(b"\n") and ROW_END.search(line):  # other line breaks in quotes are within a cell
+                    raise ValueError(f"line {number} has a quote that is never closed")
         return whole
 
     def _to_cells(self, column: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -110,11 +116,13 @@ class JsonLines(Format):
 
     def whole_length(self, path: Path) -> int:
         with path.open("rb") as file:
-            return sum(len(line) for line in file if line.endswith(b"\n"))
+            return sum(len(line) for line in file if line.endswith(b"\n") or _is_json(line))
 
 
 class ArrowStream(Format):
     """Arrow's own format for a stream of tables."""
+
+    line_break = b""
 
     def schema(self, path: Path) -> pa.Schema:
         with path.open("rb") as file:
@@ -133,3 +141,9 @@ class ArrowStream(Format):
             for _ in pa.ipc.MessageReader.open_stream(file):
                 whole = file.tell()
         return whole
+
+
+def _is_json(line: bytes) -> bool:
+    with suppress(ValueError):
+        return bool(json.loads(line))
+    return False

@@ -51,10 +51,12 @@ class Provenance(NamedTuple):
 
     def check(self, scan: ScanTable, rows: pa.Table) -> None:
         """Raise `Conflict`, with the first difference, unless all these `rows` of `scan` were made in the same way."""
+        if rows["model"].null_count:
+            raise Conflict(f"{scan} has a row that no scan wrote, such as one of empty cells. Delete that row.")
         for field, ours in self._asdict().items():
             for theirs in set(rows[field].unique().to_pylist()) - {ours}:
                 was, now = _described(field, theirs), _described(field, ours)
-                raise Conflict(f"{scan.path} was made with {was}, and this scan has {now}. Use that, or a new file.")
+                raise Conflict(f"{scan} was made with {was}, and this scan has {now}. Use that, or a new file.")
 
     @classmethod
     def _of_embeddings(cls, scan: ScanTable) -> Self:

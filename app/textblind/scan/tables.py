@@ -30,6 +30,9 @@ class ScanTable(ABC):
     def __init__(self, path: Path) -> None:
         self.path = path
 
+    def __str__(self) -> str:
+        return str(self.path)
+
     @staticmethod
     def at(path: Path) -> ScanTable:
         if (suffix := path.suffix.lower()) not in SUFFIXES:
@@ -90,7 +93,7 @@ class ScanTable(ABC):
         except (OSError, ValueError, KeyError, pa.ArrowException) as error:
             cause = " ".join(str(getattr(error, "strerror", None) or error).split())[:200]
             raise InvalidInput(
-                f"{self.path} cannot be read as a scan's output: {cause}. "
+                f"{self} cannot be read as a scan's output: {cause}. "
                 "If another program wrote or changed it, name another file."
             ) from None
 
@@ -117,9 +120,13 @@ class AppendedTable(ScanTable):
 
     def finish(self) -> None:
         if not self._is_whole and _has_content(self.path):
-            with writing(self.path):
-                if (whole := self._format.whole_length(self.path)) < self.path.stat().st_size:
-                    os.truncate(self.path, whole)
+            whole, line_break = self._format.whole_length(self.path), self._format.line_break
+            with writing(self.path), self.path.open("r+b") as file:
+                if whole < self.path.stat().st_size:
+                    file.truncate(whole)
+                file.seek(whole - len(line_break))
+                if file.read() != line_break:
+                    file.write(line_break)
             self._is_whole = True
 
     def _columns(self) -> list[str] | None:
@@ -140,6 +147,9 @@ class ParquetTable(ScanTable):
         super().__init__(path)
         self._journal = AppendedTable(path.with_name(f"{path.name}.partial"), ArrowStream())
         self._is_appending = False
+
+    def __str__(self) -> str:
+        return str(self.path if self.path.exists() or not self._journal.path.exists() else self._journal.path)
 
     def append(self, rows: pa.Table) -> None:
         if not (self._is_appending or self._pending_id()):

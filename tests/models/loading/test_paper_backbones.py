@@ -15,6 +15,7 @@ from paper import PUBLISHED
 from server.harness import serving
 from textblind import Classifier, Settings
 from textblind.errors import ModelError
+from textblind.inputs.labels import common_labels
 from textblind.mining.backbone_miner import BackboneMiner
 from textblind.mining.recipe import Recipe
 from textblind.models.backbone import Backbone
@@ -45,6 +46,8 @@ def test_it_equals_open_clip_and_mines_and_serves(name, goose_cat, tmp_path, mon
     settings = Settings(model=name, precision="fp32", compile=False, allow_failed_circuit=True)
     backbone = Backbone.load(settings)
     file.unlink()
+    few = common_labels()._replace(labels=common_labels().labels[:10])  # all would take most of the time
+    monkeypatch.setattr("textblind.mining.miner.common_labels", lambda: few)
     recipe = Recipe(recipe="paper", samples=8, check_samples=8, directions=1, vocabulary=["cat", "goose"])
     classifier = Classifier(backbone, settings=settings, circuit=BackboneMiner(backbone, recipe).run())
 

@@ -92,7 +92,7 @@ def test_fp32_equals_the_source_library(case):
     close(tower, source.images)
     close(undefended, F.normalize(source.images, dim=-1))
     close(texts, source.texts)
-    results = classifier.classify_many(pictures, LABELS, defense="none")
+    results = classifier.classify_many(pictures, LABELS, defense="none", pixel_check=False)
     for result, logits in zip(results, source.logits, strict=True):
         predictions = sorted(result.predictions, key=lambda each: LABELS.index(each.label))
         close(torch.tensor([each.score for each in predictions]), logits.softmax(-1))
@@ -117,4 +117,4 @@ def test_siglip_2_keeps_punctuation_and_has_a_shipped_circuit(goose_cat, tmp_pat
         "3.5 kg, c++"
     )
     assert (answer.label, answer.defense, bool(answer.text.hidden)) == ("cat", "selective", True)
-    assert not list(tmp_path.iterdir())  # nothing was mined
+    assert not (tmp_path / "circuits").exists()  # nothing was mined

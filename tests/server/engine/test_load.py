@@ -1,3 +1,4 @@
+import itertools
 import os
 from threading import Event
 
@@ -9,9 +10,12 @@ from inputs.pictures import picture, png
 from server.harness import PATIENCE, assert_same_answer, json_body, refusal, reply, until
 from textblind.support.budget import Budget
 
+NUMBERS = itertools.count()
+
 
 def new_labels(count):
-    return [f"item {number}" for number in range(count)]
+    """Each call has others, since embeddings are kept on disk."""
+    return [f"item {number}" for number in itertools.islice(NUMBERS, count)]
 
 
 def test_callers_with_different_labels_and_defenses_share_a_pass_and_get_their_own_answers(serve, background):

@@ -19,7 +19,7 @@ def _as_form(model: type[Input]) -> dict[str, Any]:
             choices = schema.pop("oneOf", None) or schema.pop("anyOf")
             schema.update(next(each for each in choices if each["type"] != "object"))
             schema["examples"] = [json.dumps(each) if isinstance(each, dict) else each for each in schema["examples"]]
-        if {"type": "boolean"} in schema.get("anyOf", ()):  # unless it is empty, Swagger UI sends true
+        if {"type": "boolean"} in schema.get("anyOf", ()):  # left empty, it keeps its default
             schema["examples"] = [""]
         if name in ("image", "images"):
             for each in schema, schema.get("items", {}):
