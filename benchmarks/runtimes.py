@@ -19,7 +19,7 @@ from textblind.inputs.images import decode
 from textblind.models.runtime.torch_internals import onednn_has_bf16
 from textblind.support.threads import map_ahead
 
-os.environ["OPENVINO_TELEMETRY_OPTOUT"] = os.environ["NNCF_CI"] = "1"  # or importing them calls home
+os.environ |= dict.fromkeys(["OPENVINO_TELEMETRY_OPTOUT", "NNCF_CI", "ORT_DISABLE_TELEMETRY"], "1")  # or they call home
 
 NAMES = "OpenVINO", "OpenVINO int8", "ONNX Runtime int8"
 CALIBRATION_PHOTOS = 64
@@ -41,6 +41,10 @@ def inputs(model: str, files: Iterable[Path]) -> Iterator[np.ndarray]:
     return (processor(decode(file, settings), return_tensors="pt").pixel_values.numpy() for file in files)
 
 
+def exported(model: str) -> torch.export.ExportedProgram:
+    return torch.export.export(Pooled(model).eval(), (torch.from_numpy(next(inputs(model, [CAT]))),))
+
+
 def load(name: str, model: str) -> Embed:
     folder = user_cache_path("textblind-benchmarks") / model.replace("/", "--")
     folder.mkdir(parents=True, exist_ok=True)
@@ -52,8 +56,8 @@ def openvino(model: str, folder: Path, int8: bool) -> Embed:
     import openvino as ov
 
     if not (file := folder / f"tower-{'int8' if int8 else 'float'}.xml").exists():
-        [example] = inputs(model, [CAT])
-        graph = ov.convert_model(Pooled(model).eval(), example_input=torch.from_numpy(example), input=example.shape)
+        graph = ov.convert_model(exported(model))
+        graph.reshape(next(inputs(model, [CAT])).shape)
         if int8:
             import nncf
 
@@ -83,8 +87,7 @@ def onnx_runtime(model: str, folder: Path) -> Embed:
     from onnxruntime.quantization import quantize_dynamic
 
     if not (file := folder / "tower-int8.onnx").exists():
-        example, plain = torch.from_numpy(next(inputs(model, [CAT]))), folder / "tower-float.onnx"
-        torch.onnx.export(Pooled(model).eval(), (example,), plain, input_names=["pixels"], dynamo=False)
+        torch.onnx.export(exported(model), f=(plain := folder / "tower-float.onnx"), input_names=["pixels"])
         quantize_dynamic(plain, file, op_types_to_quantize=["MatMul"], per_channel=True)
     options, threads = onnxruntime.SessionOptions(), torch.get_num_threads()
     options.intra_op_num_threads = 1

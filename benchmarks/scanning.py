@@ -1,6 +1,7 @@
 """`textblind scan`, against its targets. Needs the `ray` extra and SeaweedFS. Exits with 1 on a missed target.
 
 A scan's rate leaves out loading the model. It counts listing, compiling, every row, and finishing the output.
+`memory` and `kills` are far quicker if TEXTBLIND_MODEL names a tiny model.
 """
 
 import argparse
@@ -190,18 +191,20 @@ class Bench:
 
     def kills(self) -> Iterator[Gate]:
         """Each comes at a random moment after the run has written something. The tests also cut at every byte."""
-        folder, rng = self.folder(count := 1_000, [CAT]), random.Random(0)
+        rng = random.Random(0)
         for suffix in FORMATS:
-            arguments, killed = [folder, "--embed", "--output", output := self.output(suffix)], 0
+            folders, output, killed = [self.folder(500, [CAT])], self.output(suffix), 0
             while killed < 20:
-                wait_for_growth(child := start(*arguments, TEXTBLIND_BATCH_SIZE="1"), output)
+                child = start(*folders, "--embed", "--output", output, TEXTBLIND_BATCH_SIZE="1")
+                wait_for_growth(child, output)
                 time.sleep(rng.uniform(0, 0.8))
-                assert child.poll() is None, "The scan ended before it could be killed."
-                child.kill(), child.wait()
-                killed += 1
-            scan(*arguments)
+                child.kill()
+                killed += child.wait() != 0
+                if child.returncode == 0:  # it ended first
+                    folders.append(self.folder(1_500, [CAT]))
+            scan(*folders, "--embed", "--output", output)
             seen = Counter(row["file"] for row in rows_of(output, "file"))
-            wrong = sum(abs(seen[str(self.named(folder, number))] - 1) for number in range(count))
+            wrong = sum(abs(seen[str(file)] - 1) for folder in folders for file in folder.rglob("*.jpg"))
             yield Gate(f"Rows lost or doubled after 20 kills, {suffix}", wrong, at_most=0, digits=0)
 
 

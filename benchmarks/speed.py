@@ -27,11 +27,11 @@ import servers
 from common import SIGLIP_2, as_jpeg, cpu, data, interleaved, print_table, seconds, spread
 from load import drive
 from textblind import Classifier, Settings
-from textblind.models.runtime.int8 import weight_levels
+from textblind.models.runtime.int8 import int8_kernel
 from textblind.support import process
 
 MODEL = Settings().model
-HAS_VNNI = weight_levels() == 127
+HAS_VNNI = int8_kernel() == "exact"
 LABELS = ["cat", "dog", "goose", "apple", "chair", "laptop", "mug", "pen", "shoes", "towel"]
 THOUSAND = list(IMAGENET_CLASSNAMES)
 

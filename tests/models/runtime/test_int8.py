@@ -19,7 +19,7 @@ from textblind.models.runtime import int8, int8_check
 from textblind.models.runtime.compiler import compile_blocks
 from textblind.models.runtime.noise import noise
 
-pytestmark = pytest.mark.skipif(not int8.weight_levels(), reason="PyTorch has no int8 kernels for this CPU")
+pytestmark = pytest.mark.skipif(not int8.int8_kernel(), reason="PyTorch has no int8 kernels for this CPU")
 
 AVX2 = {"ONEDNN_MAX_CPU_ISA": "AVX2", "ATEN_CPU_CAPABILITY": "avx2", "MKL_ENABLE_INSTRUCTIONS": "AVX2"}
 SATURATING = """
@@ -27,8 +27,9 @@ import torch
 from textblind.models.dense import Dense
 from textblind.models.runtime import int8
 
-y = int8.Int8Dense(Dense(torch.ones(64, 64)), 8)(torch.ones(8, 64))
-print(int8.weight_levels(), round(y.min().item()), round(y.max().item()))
+weight = torch.randn(64, 64, generator=torch.Generator().manual_seed(0)).index_fill(0, torch.arange(8), 1)
+y = int8.Int8Dense(Dense(weight), 8)(torch.ones(8, 64))
+print(int8.int8_kernel(), bool((y - weight.sum(1)).abs().max() < 0.6))
 """
 
 
@@ -57,7 +58,7 @@ def test_the_polynomial_follows_gelu_everywhere():
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="this is about x86")
 def test_the_largest_products_do_not_overflow_with_only_avx2():
     output = subprocess.check_output([sys.executable, "-c", SATURATING], env=os.environ | AVX2, text=True)
-    assert output.split() == ["63", "64", "64"]
+    assert output.split() == ["paired", "True"]
 
 
 @pytest.mark.parametrize("make", [checkpoints.transformers_clip, checkpoints.open_clip_siglip])

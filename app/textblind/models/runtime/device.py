@@ -12,7 +12,7 @@ import torch
 
 from textblind.errors import ModelError
 from textblind.models.runtime import streams
-from textblind.models.runtime.int8 import weight_levels
+from textblind.models.runtime.int8 import int8_kernel
 from textblind.models.runtime.nvidia import cuda_obstacle, has_nvidia_gpu
 from textblind.models.runtime.torch_internals import onednn_has_bf16
 from textblind.settings import Settings
@@ -111,7 +111,7 @@ def find_device(name: str) -> torch.device:
 
 
 def has_int8(device: torch.device) -> bool:
-    return device.type == "cpu" and weight_levels() > 0
+    return device.type == "cpu" and int8_kernel() is not None
 
 
 def _quickest_float(device: torch.device) -> torch.dtype:

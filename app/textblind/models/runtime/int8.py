@@ -7,6 +7,7 @@ import re
 from collections.abc import Mapping
 from functools import cache
 from math import gcd
+from typing import Literal
 
 import torch
 from scipy.linalg import hadamard
@@ -26,21 +27,21 @@ Layers = dict[str, nn.Module]  # by their names within a model
 
 
 @cache
-def weight_levels() -> int:
-    """Return the largest 8-bit weight that this CPU multiplies exactly, or 0 if it has no such kernel.
+def int8_kernel() -> Literal["exact", "paired"] | None:
+    """Return how this CPU multiplies bytes, or None if it cannot.
 
-    Without VNNI, x86 adds pairs of products in 16 bits, which weights of more than 7 bits overflow.
+    Without VNNI, x86 adds each pair of neighbouring products in 16 bits. A pair of weights may then sum to only 128.
     """
-    largest = torch.full((64, 64), 255, dtype=torch.uint8)
-    for levels in 127, 63:
-        try:
-            weight = pack_int8(torch.full((64, 64), levels, dtype=torch.int8), 64)
-            product = int8_linear(largest, 0, weight, torch.ones(64), torch.float32)
-        except AttributeError, RuntimeError:  # PyTorch was built without oneDNN, or that lacks this CPU
-            return 0
-        if (product == 64 * 255 * levels).all():
-            return levels
-    return 0
+
+    def is_exact(*pattern: int) -> bool:
+        weight = torch.tensor(pattern, dtype=torch.int8).repeat(64, 64 // len(pattern))
+        product = int8_linear(torch.full((64, 64), 255).byte(), 0, pack_int8(weight, 64), torch.ones(64), torch.float32)
+        return bool((product == 255 * weight.sum(1)).all())
+
+    try:
+        return "exact" if is_exact(127) else "paired" if is_exact(127, 1, 127, 1, 1, 127, 127, 1) else None
+    except AttributeError, RuntimeError:  # PyTorch was built without oneDNN, or that lacks this CPU
+        return None
 
 
 class Int8Dense(Dense):
@@ -49,8 +50,11 @@ class Int8Dense(Dense):
     def __init__(self, source: Dense, rows: int) -> None:
         super().__init__(source.weight, source.bias, source.activation)
         weight = self._prepared_weight()
+        largest = weight.abs().amax(1)
+        if int8_kernel() == "paired":
+            largest = largest.maximum((weight[:, :-1:2] + weight[:, 1::2]).abs_().amax(1))
         # Plain attributes, not buffers: they keep their types when the tower is cast.
-        self.steps = weight.abs().amax(1).clamp(min=1e-12) / weight_levels()
+        self.steps = largest.clamp(min=1e-12) / 127
         levels = (weight / self.steps[:, None]).round_()
         self.sums, self.levels, self.packed = levels.sum(1) * self.steps, pack_int8(levels.to(torch.int8), rows), True
         self.int8_original_dtype = self.weight.dtype  # open_clip asks a quantised layer for this

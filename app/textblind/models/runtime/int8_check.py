@@ -63,7 +63,7 @@ def quantize_if_accurate(
 
 def arithmetic() -> str:
     """Return a digest of all that decides int8's results, but for the weights."""
-    facts = METHOD, torch.__version__, torch.backends.cpu.get_cpu_capability(), int8.weight_levels()
+    facts = METHOD, torch.__version__, torch.backends.cpu.get_cpu_capability(), int8.int8_kernel()
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:8]
 
 
