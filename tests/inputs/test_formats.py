@@ -34,6 +34,26 @@ def deep(image, bits):
     return (np.asarray(image) / 255 * (2**bits - 1)).round().astype(np.uint16)
 
 
+def linear(image):
+    values = np.asarray(image) / np.float32(255)
+    return np.where(values <= 0.04045, values / 12.92, ((values + 0.055) / 1.055) ** 2.4)
+
+
+def in_p3(image):
+    from_srgb = [[0.8225, 0.1775, 0], [0.0332, 0.9668, 0], [0.0171, 0.0724, 0.9105]]
+    light = linear(image) @ np.transpose(from_srgb)
+    return (255 * np.where(light <= 0.0031308, 12.92 * light, 1.055 * light ** (1 / 2.4) - 0.055)).round().astype("u1")
+
+
+def pq(nits):
+    light = (nits / 10_000) ** (2610 / 16384)
+    return ((3424 + 2413 * 32 * light) / (4096 + 2392 * 32 * light)) ** (2523 / 32)
+
+
+def avif(values, **tags):
+    return bytes(imagecodecs.avif_encode(values, 98, matrix=6, **tags))
+
+
 def tagged(kind, profile, **options):
     def save(image):
         stored = in_profile(image, profile).transpose(Image.Transpose.ROTATE_90)
@@ -48,6 +68,11 @@ SAVES = {
     "Adobe TIFF": tagged("TIFF", ADOBE),
     "ICO": lambda image: encoded(image, "ICO", sizes=[(16, 16), image.size]),
     "JXL": lambda image: imagecodecs.jpegxl_encode(np.asarray(image)),
+    "P3 JXL": lambda image: imagecodecs.jpegxl_encode(in_p3(image), primaries="p3", lossless=True),
+    "lossy P3 JXL": lambda image: imagecodecs.jpegxl_encode(in_p3(image), primaries="p3", distance=0.1),
+    "linear JXL": lambda image: imagecodecs.jpegxl_encode(linear(image), transfer="linear", distance=0.1),
+    "AVIF tagged P3": lambda image: avif(in_p3(image), primaries=12, transfer=13),
+    "PQ AVIF": lambda image: avif(deep(255 * pq(203 * linear(image)), 10), primaries=1, transfer=16, bitspersample=10),
     "16-bit JXL": lambda image: imagecodecs.jpegxl_encode(deep(image, 16)),
     **{f"{n}-bit PNG": lambda image, n=n: imagecodecs.png_encode(deep(image, n)) for n in (8, 10, 12, 14, 16)},
     **{f"{n}-bit TIFF": lambda image, n=n: as_tiff(deep(image, n), compression="lzw") for n in (8, 12, 16)},
@@ -70,6 +95,11 @@ SAVES = {
 @given(seed=st.integers(0, 1000))
 def test_any_format_depth_colour_space_and_orientation_gives_the_same_pixels(name, seed):
     assert difference(decode(SAVES[name](picture(seed)), LIMITS), picture(seed)) < 4
+
+
+def test_an_animated_jpeg_xl_gives_its_first_frame():
+    file = imagecodecs.jpegxl_encode(np.stack([picture(1), picture(2)]), lossless=True)
+    assert difference(decode(file, LIMITS), picture(1)) == 0
 
 
 def test_the_real_model_gives_them_all_the_same_label(classifier, data):

@@ -22,6 +22,11 @@ STRIP = 2**20  # values that are scaled at once, since a float copy of a whole i
 LEVELS = np.linspace(0, 1, 256, dtype=np.float32)
 SRGB_CURVE = np.where(LEVELS <= 0.04045, LEVELS / 12.92, ((LEVELS + 0.055) / 1.055) ** 2.4)
 SRGB_CHROMATICITY = (0.3127, 0.329, 0.64, 0.33, 0.3, 0.6, 0.15, 0.06)  # x and y of white, red, green and blue
+# HDR, by ITU-R BT.2100, as shares of BT.2408's reference white. Highlights beyond that are clipped.
+_PQ = LEVELS ** (1 / 78.84375)
+PQ_CURVE = ((_PQ - 0.8359375).clip(min=0) / (18.8515625 - 18.6875 * _PQ)) ** (1 / 0.1593017578125) * 10_000 / 203
+HLG_CURVE = np.where(LEVELS <= 0.5, LEVELS**2 / 3, (np.exp((LEVELS - 0.559911) / 0.178833) + 0.284669) / 12) / 0.265
+CURVES = {8: LEVELS, 16: PQ_CURVE.clip(max=1), 18: HLG_CURVE.clip(max=1)}  # by their numbers in ITU-T H.273
 ROUNDING = 2  # levels by which two makers' sRGB profiles may differ
 
 LIGHT, DARK = 220, 60
@@ -118,8 +123,9 @@ def _background(image: Image.Image) -> str:
 
 def _implied_profile(image: Image.Image) -> bytes | None:
     """Return an ICC profile for a file that names its colour space without holding one."""
-    info, chromaticity, gamma = image.info, None, None
-    if nclx := info.get("nclx_profile"):  # HEIF
+    info, chromaticity, gamma, curve = image.info, None, None, SRGB_CURVE
+    if nclx := info.get("nclx_profile"):  # HEIF and AVIF
+        curve = CURVES.get(nclx.get("transfer_characteristics"), curve)
         names = product(("white", "red", "green", "blue"), "xy")
         chromaticity = [nclx.get(f"color_primary_{colour}_{axis}") for colour, axis in names]
     elif "srgb" not in info:  # PNG, which stores the inverse of a gamma
@@ -132,7 +138,7 @@ def _implied_profile(image: Image.Image) -> bytes | None:
                 "gray" if Image.getmodebase(image.mode) == "L" else "rgb",
                 whitepoint=white_and_primaries[:2],
                 primaries=white_and_primaries[2:],
-                transferfunction=LEVELS**gamma if gamma else SRGB_CURVE,
+                transferfunction=LEVELS**gamma if gamma else curve,
             )
         if image.getexif().get_ifd(ExifTags.IFD.Interop).get(ExifTags.Interop.InteropIndex) == "R03":
             return imagecodecs.cms_profile("adobergb")  # as cameras mark it

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from io import BytesIO
 from itertools import islice
@@ -19,7 +20,7 @@ from tifffile import EXTRASAMPLE, PHOTOMETRIC
 
 from textblind.errors import BrokenImage, NotAnImage
 from textblind.inputs import jpeg
-from textblind.inputs.colour import from_array
+from textblind.inputs.colour import CURVES, from_array
 
 pi_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
 # Editors write profiles and XMP past Pillow's 1 MB. Its limit of 64 MB on all the chunks together stays.
@@ -35,6 +36,8 @@ OTHER_RAW = re.compile(rb"II(RO|RS|U\0)|MMOR|FUJIFILMCCD-RAW|....ftypcrx ", re.D
 ICON = b"\0\0\1\0"
 MOST_HEIF_BOXES = 16  # a photo has about three at the top level
 MOST_TIFF_PAGES = 8  # that are searched for the full picture
+USUAL_PRIMARIES = (1, 2)  # in ITU-T H.273: those of sRGB, and unspecified
+JPEG_XL_SRGB = {"primaries": "srgb", "transfer": "srgb", "whitepoint": "d65"}
 
 HEAVY = 3  # the weight of a pixel in the formats whose decoders need the most memory
 
@@ -68,6 +71,8 @@ def open_file(data: bytes, at_least: int | None) -> Opened:
         image = IcoImagePlugin.IcoFile(BytesIO(data)).frame(0)
     else:
         image = Image.open(BytesIO(data), formats=PILLOW_FORMATS)
+    if image.format == "AVIF":
+        image.info.update(_avif_colour_tags(data))
     match image.format:
         case "JPEG" | "MPO":
             return Opened(image.size, partial(_load_jpeg, image, data, at_least), 0.5 if at_least else 1)
@@ -172,15 +177,23 @@ def _raw_file() -> NotAnImage:
 
 
 def _open_jpeg_xl(data: bytes) -> Opened:
-    # imagecodecs reads no header alone, but it names the shape when it refuses a buffer. A test guards this.
-    for dtype in np.uint8, np.uint16, np.float16, np.float32:
-        try:
-            imagecodecs.jpegxl_decode(data, 0, out=np.empty(0, dtype))
-        except ValueError as error:
-            if shape := re.search(r" shape=\((\d+), (\d+)(, [1-4])?\)", str(error)):
-                size = int(shape[2]), int(shape[1])
-                return Opened(size, lambda: from_array(imagecodecs.jpegxl_decode(data, 0)), HEAVY)
-    raise NotAnImage("The JPEG XL file has channels that are not read. Save it as RGB.")
+    # libjxl converts a lossy file's colours itself, and gives a lossless one's as they are stored.
+    wanted: dict[str, Any] = JPEG_XL_SRGB if imagecodecs.jpegxl_info(data)["xyb"] else {}
+    facts = imagecodecs.jpegxl_info(data, planar=False, **wanted)
+    height, width, *channels = facts["shape"][facts["frames"] > 1 :]
+    if prod(channels) > 4:
+        raise NotAnImage("The JPEG XL file has channels that are not read. Save it as RGB.")
+    load = partial(imagecodecs.jpegxl_decode, data, 0, planar=False, **wanted)
+    return Opened((width, height), lambda: _with_info(load(), {"icc_profile": facts["iccprofile"]}), HEAVY)
+
+
+def _avif_colour_tags(data: bytes) -> dict[str, Any]:
+    """Return the tags that name a colour space other than sRGB. Pillow does not read them, and libheif does."""
+    with suppress(Exception):  # viewers ignore metadata that makes no sense
+        tags = pi_heif.open_heif(data).info["nclx_profile"]
+        if tags["color_primaries"] not in USUAL_PRIMARIES or tags["transfer_characteristics"] in CURVES:
+            return {"nclx_profile": tags}
+    return {}
 
 
 def _check_heif_is_whole(data: bytes) -> None:
