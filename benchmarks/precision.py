@@ -48,7 +48,12 @@ def results_of_runtime(name: str, exact: Results) -> Results:
 
 
 def compare(title: str, ours: Results, exact: Results, method: str) -> list[Gate]:
-    images = min(F.cosine_similarity(ours[key].embeddings[method], exact[key].embeddings[method]).min() for key in ours)
+    def least_cosine(method: str) -> Gate:
+        pairs = ((ours[key].embeddings[method], exact[key].embeddings[method]) for key in ours)
+        cosines = torch.cat([F.cosine_similarity(*pair) for pair in pairs])
+        count = f"{(cosines < 0.99).sum()} of {len(cosines)} are under"
+        return Gate(f"{title}: least cosine of an image, {method} ({count})", cosines.min(), at_least=0.99, digits=4)
+
     labels = min(F.cosine_similarity(ours[key].vectors, exact[key].vectors).min() for key in ours)
     return [
         *(
@@ -61,7 +66,7 @@ def compare(title: str, ours: Results, exact: Results, method: str) -> list[Gate
             for name in ours
             if (tcr := exact[name][method].tcr) is not None
         ),
-        Gate(f"{title}: least cosine of an image", images, at_least=0.99, digits=4),
+        *map(least_cosine, dict.fromkeys(["none", method])),
         Gate(f"{title}: least cosine of a label", labels, at_least=0.99, digits=4),
     ]
 

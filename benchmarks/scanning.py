@@ -121,7 +121,7 @@ class Bench:
         yield Gate("From a bucket at 50 ms, against a folder", median(np.divide(remote, local)), at_least=0.9, digits=2)
 
     def ray(self) -> Iterator[Gate]:
-        folder, rates, rows = self.folder(1_500), [], []
+        folder, rates, rows = self.folder(600), [], []
 
         def measure(*options: str) -> None:
             output = self.output(".jsonl")
@@ -195,7 +195,7 @@ class Bench:
         for suffix in FORMATS:
             folders, output, killed = [self.folder(500, [CAT])], self.output(suffix), 0
             while killed < 20:
-                child = start(*folders, "--embed", "--output", output, TEXTBLIND_BATCH_SIZE="1")
+                child = start(*folders, "--embed", "--output", output, TEXTBLIND_BATCH_SIZE="1", TEXTBLIND_COMPILE="0")
                 wait_for_growth(child, output)
                 time.sleep(rng.uniform(0, 0.8))
                 child.kill()

@@ -122,7 +122,7 @@ def test_the_same_job_while_pending_returns_the_pending_one(admin, replicas, pho
 
 def test_cancelling_frees_the_worker_and_deletes_the_photos(admin, photos, redis_server):
     running, waiting = admin.submit(photos, **ENDLESS), admin.submit(photos, seed=2, **ENDLESS)
-    assert admin.wait(running, lambda job: job["progress"] > 0)["stage"] == "survey"
+    assert admin.wait(running, lambda job: job["progress"] > 0 and job["stage"] != "words")["stage"] == "survey"
     assert len(orders(redis_server)) == 2
 
     assert [admin.delete(f"/mine/{job}").json()["status"] for job in (waiting, running)] == ["cancelled"] * 2

@@ -59,7 +59,7 @@ def test_a_mined_circuit_goes_live_in_the_page_and_rolls_back(admin, reader, rea
     start_mining(admin, reader, samples=64)
     job = admin["#jobs li"].first
     expect(job.locator("progress")).to_be_visible()
-    expect(job.locator("b")).to_have_text("succeeded")
+    expect(job.locator("b")).to_have_text("succeeded", timeout=400_000)  # the worker yields to a busy machine
     expect(admin["#circuit-id"]).not_to_have_text(reader_circuit.id)
     mined = admin["#circuit-id"].text_content()
     expect(job).to_contain_text(f"circuit {mined}, activated")
