@@ -46,9 +46,9 @@ def test_each_token_keeps_its_values_to_a_level_whatever_its_neighbours_hold(kin
     x, layer = x.to(dtype), make(Dense(torch.eye(64)), rows=5).to(dtype)
     level = x.abs().amax(-1, keepdim=True).clamp(min=int(kind in ACTIVATIONS)) / 127
     # The weights are exact, but for rotated ones that share their 127 levels in pairs: 63.5 is rounded.
-    gain = 128 / 127 if (kind, int8.int8_kernel()) == ("rotated", "paired") else 1
+    of_weights = x.abs() / 127 if (kind, int8.int8_kernel()) == ("rotated", "paired") else 0
 
-    assert ((layer(x).float() / gain - ACTIVATIONS.get(kind, ACTIVATIONS["none"])(x)).abs() <= 2 * level).all()
+    assert ((layer(x) - ACTIVATIONS.get(kind, ACTIVATIONS["none"])(x)).abs() <= 2 * level + of_weights).all()
     assert torch.equal(layer(x)[1], layer(x[[1] * 5])[1])
 
 
