@@ -4,13 +4,14 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from PIL import Image
-from torch import Tensor
+from torch import Tensor, nn
 
 from textblind.models.dense import Dense
 from textblind.models.loading.checkpoint import Checkpoint
@@ -32,20 +33,22 @@ class Backbone:
     def __init__(self, name: str, checkpoint: Checkpoint, settings: Settings, *, differentiable: bool = False) -> None:
         self.name, self.runtime = name, Runtime.choose(settings)
         self.tower, self.preprocess, self.text, self.logit_scale, self.logit_bias = checkpoint
-        self.fingerprint, text_weights = fingerprint(self.tower), self.text.checksum()
+        self.fingerprint = fingerprint(self.tower)
         self.depth, self.side, self.patch = self.tower.depth, self.preprocess.side, self.tower.stem.patch
         self.grid = self.side // self.patch
-        for module in self.tower, self.text.module:
-            module.requires_grad_(False).eval()
-        rows, text_in_int8 = self.runtime.batch_size * self.grid**2, False
-        if settings.precision in ("auto", "int8") and has_int8(self.runtime.device) and not differentiable:
-            text_in_int8 = self._quantize(settings, text_weights, rows)
-        runtime = self.runtime
+        rows = self.runtime.batch_size * self.grid**2
+        # One tower after the other, so that the first's fp32 weights are released before the second's are read.
+        may_quantize = settings.precision in ("auto", "int8") and has_int8(self.runtime.device) and not differentiable
+        self.runtime = runtime = replace(self.runtime, int8=may_quantize and self._quantize_tower(settings, rows))
+        self._place(self.tower)
+        text, weights = self.text, self.text.checksum()
+        text_in_int8 = runtime.int8 and quantize_if_accurate(
+            text.module, weights, partial(int8.text_layers, text.module, rows), text.sample, settings.data_dir
+        )
+        self._place(text.module)
         # All that decides a text's embedding.
-        self.text_id = (name, text_weights, str(runtime.dtype), text_in_int8 and arithmetic())
+        self.text_id = (name, weights, str(runtime.dtype), text_in_int8 and arithmetic())
         self.spec = Spec(name, self.preprocess, runtime.exact, self.patch, self.logit_scale, self.logit_bias)
-        for module in self.tower, self.text.module:
-            module.to(runtime.device, runtime.dtype)
         if runtime.packs_weights and not differentiable:
             for layer in self.tower.modules():
                 if isinstance(layer, Dense) and not layer.packed:
@@ -66,20 +69,22 @@ class Backbone:
         """Return the tower's input for fitted 8-bit images. They go to the device as bytes, a quarter of the size."""
         return self.preprocess.normalise(upload([np.asarray(image) for image in images], self.runtime.device))
 
-    def _quantize(self, settings: Settings, text_weights: str, rows: int) -> bool:
-        """Put each tower in int8 if it passes the check, and return whether the text tower did.
-
-        The image tower skips the check if int8 was asked for.
-        """
-        tower, text, folder = self.tower, self.text, settings.data_dir / "int8"
-        layers = partial(int8.image_layers, tower, rows)
+    def _quantize_tower(self, settings: Settings, rows: int) -> bool:
+        """Put the image tower in int8 if that was asked for or passes the check, and return whether it is."""
+        tower, layers = self.tower, partial(int8.image_layers, self.tower, rows)
         if settings.precision == "int8":
             int8.swap(tower, layers())
-        elif not quantize_if_accurate(tower, self.fingerprint, layers, lambda: tower(noise(4, self.side)), folder):
-            return False
-        self.runtime = replace(self.runtime, int8=True)
-        layers = partial(int8.text_layers, text.module, rows)
-        return quantize_if_accurate(text.module, text_weights, layers, text.sample, folder)
+            return True
+        return quantize_if_accurate(
+            tower, self.fingerprint, layers, lambda: tower(noise(4, self.side)), settings.data_dir
+        )
+
+    def _place(self, module: nn.Module) -> None:
+        module.requires_grad_(False).eval().to(self.runtime.device, self.runtime.dtype)
+        if self.runtime.int8 and self.runtime.dtype == torch.float32:
+            # The few floats that remain would keep the whole mapped file in memory.
+            for tensor in chain(module.parameters(), module.buffers()):
+                tensor.data = tensor.data.clone()
 
 
 def fingerprint(tower: Tower) -> str:

@@ -36,19 +36,20 @@ class Measurement(BaseModel):
 
 @torch.no_grad()
 def quantize_if_accurate(
-    tower: nn.Module, weights: str, layers: Callable[[], int8.Layers], embed: Callable[[], Tensor], folder: Path
+    tower: nn.Module, weights: str, layers: Callable[[], int8.Layers], embed: Callable[[], Tensor], data_dir: Path
 ) -> bool:
     """Put `layers` into the fp32 `tower` if that leaves the result of `embed` nearly the same. Return whether it does.
 
-    `weights` is a digest of the tower's, under which the measurement is kept in `folder`.
+    `weights` is a digest of the tower's, under which the measurement is kept in `data_dir`.
     """
-    file = folder / f"{weights}-{arithmetic()}.json"
+    file = data_dir / "int8" / f"{weights}-{arithmetic()}.json"
     with suppress(OSError, ValueError):
         if passes := Measurement.model_validate_json(file.read_bytes()).passes:
             int8.swap(tower, layers())
         return passes
     measured, originals = Measurement(cosine=0, slowdown=_slowdown()), {}
     if measured.slowdown <= MOST_SLOWDOWN:
+        tower.eval()
         exact, originals = embed(), int8.swap(tower, layers())
         with suppress(AttributeError):  # a library's tower that reads a layer's weight itself
             measured.cosine = F.cosine_similarity(embed(), exact).mean().nan_to_num().item()
