@@ -5,7 +5,6 @@ from math import ceil, floor
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from scipy import ndimage, special
 
@@ -81,7 +80,7 @@ def cosines(embeddings: Vectors, vectors: Vectors) -> Vectors:
     if len(embeddings) <= len(VIEWS):
         # einsum stays on this thread; a matrix product would wake a thread pool that competes with the model's.
         return np.einsum("ve,le->vl", embeddings, vectors)
-    return (torch.tensor(embeddings) @ torch.tensor(vectors).T).numpy()
+    return embeddings @ vectors.T
 
 
 def embeddings(encoded: Iterable[ImageFeatures | TextblindError]) -> Vectors:
