@@ -9,6 +9,7 @@ import json
 import os
 import random
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -199,7 +200,8 @@ class Bench:
                 wait_for_growth(child, output)
                 time.sleep(rng.uniform(0, 0.8))
                 child.kill()
-                killed += child.wait() != 0
+                assert child.wait() in (0, -signal.SIGKILL), "The scan failed by itself."
+                killed += child.returncode != 0
                 if child.returncode == 0:  # it ended first
                     folders.append(self.folder(1_500, [CAT]))
             scan(*folders, "--embed", "--output", output)

@@ -28,6 +28,7 @@ from common import SIGLIP_2, as_jpeg, cpu, data, interleaved, print_table, secon
 from load import drive
 from textblind import Classifier, Settings
 from textblind.models.runtime.int8 import int8_kernel
+from textblind.models.tower import HAS_AMX
 from textblind.support import process
 
 MODEL = Settings().model
@@ -111,13 +112,13 @@ class Race:
                 *(lambda embed=embed: 48 / seconds(embed, 48 * [pixels]) for embed in bare),
             )
             yield Row("Images a second, 16 clients, against Infinity", ours, theirs, at_least=7 if HAS_VNNI else 2)
-            yield Row("The same, against OpenVINO's bare tower", ours, default, at_least=1.5)
+            yield Row("The same, against OpenVINO's bare tower", ours, default, at_least=2 if HAS_AMX else 1.5)
             for name, rates in zip(runtimes.NAMES[1:], quantised, strict=True):
                 yield Row(f"The same, against {name}; a target only if precision.py passes it", ours, rates)
             yield Row("SigLIP 2, against the default model", second, ours, at_least=0.9)
             photos = self.photos(10)
             latencies = interleaved(self.rounds, *(lambda api=api: api.milliseconds(photos) for api in apis))
-            yield Row("Latency in ms, one client, against Infinity", *latencies, at_most=0.5 if HAS_VNNI else 1)
+            yield Row("Latency in ms, one client, against Infinity", *latencies, at_most=0.25 if HAS_AMX else 0.5)
             yield Row("Peak memory in MB, against Infinity", [peak(our_server)], [peak(their_server)], at_most=1)
 
     def sizes(self) -> Iterator[Row]:
@@ -143,12 +144,13 @@ class Race:
                 lambda: 1000 / seconds(self.reference.embed, [f"a photo of a {label}." for label in THOUSAND]),
                 warm=False,
             )
-        yield Row("New labels a second, against transformers", ours, theirs, at_least=1.5)
+        yield Row("New labels a second, against transformers", ours, theirs, at_least=3 if HAS_AMX else 1.5)
 
     @torch.inference_mode()
     def defense(self) -> Iterator[Row]:
         classifier = Classifier()
-        backbone, _ = classifier.model, classifier.compile()
+        classifier.compile()
+        backbone = classifier.model
         pixels = backbone.inputs([classifier.fit(file) for file in self.files[: classifier.batch_size]])
         times = interleaved(
             10 * self.rounds,

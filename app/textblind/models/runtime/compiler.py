@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from more_itertools import map_reduce
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -29,8 +30,7 @@ def compile_blocks(backbone: Backbone) -> bool:
     try:
         pixels = noise(3, backbone.preprocess.side).to(backbone.runtime.device)
         tokens = tower.advance(tower.stem(pixels), 0, tower.depth - 1, {})
-        examples = {_kind(block): block for block in tower.blocks}
-        compiled = {kind: _compiled(block, tokens) for kind, block in examples.items()}
+        compiled = {kind: _compiled(blocks, tokens) for kind, blocks in map_reduce(tower.blocks, _kind).items()}
     except Exception as error:
         cause = str(error).strip().partition("\n")[0] or type(error).__name__
         log.warning("Running uncompiled, which is slower: %s", cause)
@@ -45,7 +45,8 @@ def _kind(block: Block) -> type:
     return type(block.mlp[-1])
 
 
-def _compiled(block: Block, tokens: Tensor) -> Callable[[Block, Tensor], tuple[Tensor, Tensor, Tensor]]:
+def _compiled(blocks: list[Block], tokens: Tensor) -> Callable[[Block, Tensor], tuple[Tensor, Tensor, Tensor]]:
+    """Compile the first of `blocks`, and check it on the last, which shows that no weight was compiled in."""
     options: dict[str, Any] = {
         "guard_filter_fn": torch.compiler.skip_all_guards_unsafe,
         "pattern_matcher": tokens.is_cuda,  # on a CPU it would undo `attention`'s kernel
@@ -57,9 +58,9 @@ def _compiled(block: Block, tokens: Tensor) -> Callable[[Block, Tensor], tuple[T
     # Left to itself, a second compilation makes whatever differs from the first symbolic, and fails.
     graph = torch.compile(Block.forward, fullgraph=True, dynamic=False, options=options)
     with tracing_this_thread_only():
-        compiled = graph.aot_compile(((block, example), {}))  # type: ignore[attr-defined]
+        compiled = graph.aot_compile(((blocks[0], example), {}))  # type: ignore[attr-defined]
     for batch in tokens[:1], tokens[:2]:
-        for ours, theirs in zip(compiled(block, batch), block(batch), strict=True):
+        for ours, theirs in zip(compiled(blocks[-1], batch), blocks[-1](batch), strict=True):
             if not F.cosine_similarity(ours.flatten().float(), theirs.flatten().float(), dim=0) > 0.999:
                 raise ArithmeticError("the compiled block gives other results")
     return compiled
